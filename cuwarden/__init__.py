@@ -1,0 +1,1 @@
+"""Static analysis of NVIDIA GPU code."""

@@ -1,0 +1,1 @@
+"""Bytes to images: wheels, archives, host files, fatbins, cubins and Triton metadata."""

@@ -1,0 +1,1 @@
+"""Control-flow graphs and dataflow, written once for both instruction sets."""

@@ -1,0 +1,46 @@
+"""Every error that cuwarden raises on purpose."""
+
+from __future__ import annotations
+
+
+class CuwardenError(Exception):
+    """Something could not be checked. The command line prints it and exits with 2."""
+
+
+class UsageError(CuwardenError):
+    """The request is wrong: a bad option value, or a filter that matches nothing."""
+
+
+class ToolError(CuwardenError):
+    """One of NVIDIA's programs is missing, failed or hung."""
+
+
+class InputError(CuwardenError):
+    """An input is unreadable, damaged or holds no device code."""
+
+    def __init__(self, where: str, reason: str) -> None:
+        super().__init__(where, reason)
+        self.where = where
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}"
+
+
+class ParseError(InputError):
+    """PTX or a SASS listing has a syntax error. Lines and columns count from 1."""
+
+    _SHOWN = 100  # characters either side of the column: a whole module may be one line
+
+    def __init__(self, where: str, reason: str, line: int, column: int, text: str) -> None:
+        super().__init__(where, reason)
+        self.args = (where, reason, line, column, text)
+        self.line = line
+        self.column = column
+        self.text = text
+
+    def __str__(self) -> str:
+        start = max(0, self.column - 1 - self._SHOWN)
+        shown = self.text[start : self.column + self._SHOWN].rstrip().replace("\t", " ")
+        caret = " " * (self.column - 1 - start) + "^"
+        return f"{self.where}:{self.line}:{self.column}: {self.reason}\n  {shown}\n  {caret}"

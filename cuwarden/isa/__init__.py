@@ -1,0 +1,1 @@
+"""The instruction model that PTX and SASS share, and the tables that give it meaning."""

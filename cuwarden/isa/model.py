@@ -1,0 +1,222 @@
+"""Instructions and operands, the same for PTX and SASS."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TypeAlias
+
+
+class RegisterKind(StrEnum):
+    GENERAL = "general"
+    UNIFORM = "uniform"
+    PREDICATE = "predicate"
+    UNIFORM_PREDICATE = "uniform-predicate"
+    BARRIER = "barrier"
+    """A convergence barrier, `B0` to `B15`."""
+    SPECIAL = "special"
+    """`SR_TID.X`, `%tid.x`: state that the hardware provides."""
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    """A register as written. How many registers it stands for is in the instruction's `Effects`.
+
+    PTX names are unique in their function: one declared again in an inner scope gets `#` and a number.
+    """
+
+    name: str
+    kind: RegisterKind = RegisterKind.GENERAL
+    negated: bool = False
+    """`-R0`, or `!P0` on a predicate."""
+    inverted: bool = False
+    absolute: bool = False
+    suffixes: tuple[str, ...] = ()
+    """`64`, `H0_H0`, `X4`, a PTX vector's `x`. The scheduling hint `.reuse` is not kept."""
+
+    def __str__(self) -> str:
+        predicate = self.kind in (RegisterKind.PREDICATE, RegisterKind.UNIFORM_PREDICATE)
+        return _decorate(self, self.name, "!" if predicate else "-")
+
+
+@dataclass(frozen=True, slots=True)
+class Immediate:
+    """A literal. `text` is one spelling per value and decides equality, since 0.0 == -0.0 == 0 in Python."""
+
+    text: str
+    value: int | float = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """The address of a variable, parameter or function."""
+
+    name: str
+    addend: int = 0
+    part: str = ""
+    """What is taken of the address: `32@lo`, `32@hi`, `generic`; empty for all of it."""
+
+    def __str__(self) -> str:
+        text = f"{self.name}{self.addend:+#x}" if self.addend else self.name
+        return f"{self.part}({text})" if self.part else text
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A place in the same code, as an `Instruction.offset`. Its spelling does not count for equality."""
+
+    offset: int
+    name: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return self.name or f"{self.offset:#x}"
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A SASS constant-bank operand: `c[0x0][0x210]`, `c[0x4][R2+0x8]`, `cx[UR4][0x10]`."""
+
+    bank: int | Register
+    offset: int = 0
+    index: Register | None = None
+    symbol: Symbol | None = None
+    """Set where a relocation supplies the offset."""
+    negated: bool = False
+    inverted: bool = False
+    absolute: bool = False
+    suffixes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        bank = f"c[{self.bank:#x}]" if isinstance(self.bank, int) else f"cx[{self.bank}]"
+        terms = tuple(term for term in (self.index, self.symbol) if term is not None)
+        return _decorate(self, f"{bank}[{_sum(terms, self.offset)}]", "-")
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """A memory operand: the sum of `terms` and `offset`."""
+
+    terms: tuple[Register | Symbol, ...]
+    offset: int = 0
+    descriptor: Register | None = None
+    """The `UR4` of `desc[UR4][R2.64]`."""
+    extra: tuple[Operand, ...] = ()
+    """What follows a comma inside PTX brackets: a sampler, tensor or texture coordinates."""
+    prefix: str = ""
+    """A word before the bracket, as in `gdesc[UR4]` and `tmem[UR6]`."""
+    suffixes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        head = f"desc[{self.descriptor}]" if self.descriptor else self.prefix
+        inside = ", ".join([_sum(self.terms, self.offset), *map(str, self.extra)])
+        return ".".join([f"{head}[{inside}]", *self.suffixes])
+
+
+class GroupKind(StrEnum):
+    VECTOR = "vector"
+    """`{a, b}`"""
+    PAIR = "pair"
+    """`p|q`"""
+    LIST = "list"
+    """`(a, b)`: a call's arguments or results."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    kind: GroupKind
+    items: tuple[Operand, ...]
+
+    def __str__(self) -> str:
+        if self.kind is GroupKind.PAIR:
+            return "|".join(map(str, self.items))
+        inside = ", ".join(map(str, self.items))
+        return f"{{{inside}}}" if self.kind is GroupKind.VECTOR else f"({inside})"
+
+
+@dataclass(frozen=True, slots=True)
+class Keyword:
+    """Any other operand: PTX's sink `_`, and SASS's `PR`, `SB0`, `gsb0`, `2D`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Operand: TypeAlias = Register | Immediate | Symbol | Label | Constant | Address | Group | Keyword
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    file: str
+    line: int
+    inlined_at: SourceLine | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """What an instruction says, apart from where it stands. Equal statements may be one shared object."""
+
+    opcode: str
+    """`LDG`, `ld`: the mnemonic up to its first dot."""
+    modifiers: tuple[str, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    guard: Register | None = None
+
+    @property
+    def mnemonic(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+    def __str__(self) -> str:
+        guard = f"@{self.guard} " if self.guard else ""
+        return f"{guard}{self.mnemonic} {', '.join(map(str, self.operands))}".rstrip()
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    offset: int
+    """Bytes from the start of the code section for SASS; the index in its function for PTX."""
+    statement: Statement
+    source: SourceLine | None = None
+    word: int | None = None
+    """The 128-bit encoding, where the input has it."""
+    targets: tuple[int, ...] | None = None
+    """The jump table of an indirect branch, in table order, where the input gives it."""
+
+    @property
+    def opcode(self) -> str:
+        return self.statement.opcode
+
+    @property
+    def modifiers(self) -> tuple[str, ...]:
+        return self.statement.modifiers
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.statement.operands
+
+    @property
+    def guard(self) -> Register | None:
+        return self.statement.guard
+
+    def __str__(self) -> str:
+        return str(self.statement)
+
+
+def _decorate(operand: Register | Constant, text: str, minus: str) -> str:
+    if operand.absolute:
+        text = f"|{text}|"
+    return ".".join([minus * operand.negated + "~" * operand.inverted + text, *operand.suffixes])
+
+
+def _sum(terms: tuple[Register | Symbol, ...], offset: int) -> str:
+    parts = [str(term) for term in terms]
+    if offset or not parts:
+        parts.append(f"{offset:#x}")
+    return "+".join(parts)

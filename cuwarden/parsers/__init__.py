@@ -1,0 +1,1 @@
+"""Text to the instruction model. No Lark type leaves this package."""

@@ -1,0 +1,1 @@
+"""The lazy objects that `load` returns."""

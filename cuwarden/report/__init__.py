@@ -1,0 +1,1 @@
+"""Renderers over frozen result objects. Nothing here analyses code."""

@@ -1,0 +1,1 @@
+"""Finds and runs NVIDIA's programs. No other package starts a process."""
