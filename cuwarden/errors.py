@@ -23,8 +23,16 @@ class InputError(CuwardenError):
         self.where = where
         self.reason = reason
 
+    @property
+    def place(self) -> str:
+        return self.where
+
+    @property
+    def detail(self) -> str:
+        return self.reason
+
     def __str__(self) -> str:
-        return f"{self.where}: {self.reason}"
+        return f"{self.place}: {self.detail}"
 
 
 class ParseError(InputError):
@@ -39,8 +47,13 @@ class ParseError(InputError):
         self.column = column
         self.text = text
 
-    def __str__(self) -> str:
+    @property
+    def place(self) -> str:
+        return f"{self.where}:{self.line}:{self.column}"
+
+    @property
+    def detail(self) -> str:
         start = max(0, self.column - 1 - self._SHOWN)
         shown = self.text[start : self.column + self._SHOWN].rstrip().replace("\t", " ")
         caret = " " * (self.column - 1 - start) + "^"
-        return f"{self.where}:{self.line}:{self.column}: {self.reason}\n  {shown}\n  {caret}"
+        return f"{self.reason}\n  {shown}\n  {caret}"

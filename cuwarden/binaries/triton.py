@@ -1,0 +1,61 @@
+"""The `NAME.json` that Triton writes beside a kernel, with the launch facts that its cubin lacks."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from cuwarden.errors import InputError
+
+_WARP = 32
+
+
+@dataclass(frozen=True, slots=True)
+class TritonMetadata:
+    shared_bytes: int
+    num_warps: int
+    num_stages: int | None = None
+    num_ctas: int | None = None
+    max_registers: int | None = None
+    cooperative: bool = False
+    dependent_launch: bool = False
+    scratch_bytes: int = 0
+
+    @property
+    def block_size(self) -> int:
+        return self.num_warps * _WARP
+
+    @property
+    def tuning(self) -> tuple[int | None, ...]:
+        """What an autotuner chose, as opposed to what the compiler made of it."""
+        return self.num_warps, self.num_stages, self.num_ctas, self.max_registers
+
+
+def read_metadata(data: bytes, where: str) -> TritonMetadata | None:
+    """None for a JSON file that is not Triton's."""
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(where, f"the kernel's metadata is not valid JSON ({error})") from None
+    if not isinstance(fields, dict) or "num_warps" not in fields:
+        return None
+
+    def count(key: str) -> int | None:
+        value = fields.get(key)
+        if value is not None and (type(value) is not int or value < 0):
+            raise InputError(where, f"Triton metadata has {key} = {value!r}; expected a whole number")
+        return value
+
+    shared, warps = count("shared"), count("num_warps")
+    if shared is None or not warps:
+        raise InputError(where, "Triton metadata lacks `shared` or `num_warps`")
+    return TritonMetadata(
+        shared,
+        warps,
+        count("num_stages"),
+        count("num_ctas"),
+        count("maxnreg"),
+        bool(fields.get("launch_cooperative_grid")),
+        bool(fields.get("launch_pdl")),
+        count("global_scratch_size") or 0,
+    )
