@@ -1,0 +1,46 @@
+"""One instruction's text to a `Statement`, parsing each distinct mnemonic and operand once."""
+
+from __future__ import annotations
+
+import functools
+import re
+
+from cuwarden.isa.model import Operand, Statement
+from cuwarden.parsers import sass_grammar
+from cuwarden.parsers.sass_grammar import SyntaxFault
+
+_HEAD = re.compile(r"\s*((?:@\S+\s+)?[^\s;]+)\s*")
+
+# A library has about 12,000 distinct operands and 600 distinct mnemonics.
+_REMEMBERED = 1 << 16
+
+
+@functools.lru_cache(_REMEMBERED)
+def _head(text: str) -> Statement:
+    head, annotations = sass_grammar.statement(text)
+    if head.operands or annotations:
+        raise SyntaxFault("not a mnemonic alone")
+    return head
+
+
+@functools.lru_cache(_REMEMBERED)
+def _piece(text: str) -> tuple[Operand, ...]:
+    parsed = sass_grammar.operands(text)
+    if parsed.annotations or not parsed.items:
+        raise SyntaxFault("not operands alone")
+    return parsed.items
+
+
+def annotated_statement(text: str) -> tuple[Statement, tuple[str, ...]]:
+    """The same as `sass_grammar.statement`, which also decides whatever does not split cleanly at commas."""
+    if match := _HEAD.match(text):
+        try:
+            head = _head(match[1])
+            operands: list[Operand] = []
+            if rest := text[match.end() :].rstrip().removesuffix(";").rstrip():
+                for piece in rest.split(", "):
+                    operands += _piece(piece)
+            return Statement(head.opcode, head.modifiers, tuple(operands), head.guard), ()
+        except SyntaxFault:
+            pass
+    return sass_grammar.statement(text.rstrip())
