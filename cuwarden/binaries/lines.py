@@ -1,0 +1,128 @@
+"""Source lines from a cubin's `.debug_line`, the DWARF 2 table that `-lineinfo` and `-G` add."""
+
+from __future__ import annotations
+
+import posixpath
+import struct
+from collections import defaultdict
+from dataclasses import dataclass
+
+from cuwarden.binaries import relocations
+from cuwarden.binaries.cubin import Cubin
+from cuwarden.errors import InputError
+from cuwarden.isa.model import SourceLine
+
+_COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
+_END_SEQUENCE, _SET_ADDRESS = 1, 2
+_INLINED_CALL = 0x90  # NVIDIA's extension: the row, counted from 1 in its sequence, of the call
+
+Rows = list[tuple[int, SourceLine | None]]
+
+
+@dataclass(slots=True)
+class _Reader:
+    data: bytes
+    at: int = 0
+
+    def unpack(self, layout: str) -> tuple[int, ...]:
+        values = struct.unpack_from(layout, self.data, self.at)
+        self.at += struct.calcsize(layout)
+        return values
+
+    def byte(self) -> int:
+        self.at += 1
+        return self.data[self.at - 1]
+
+    def leb(self, signed: bool = False) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            byte = self.byte()
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value - (1 << shift + 7) if signed and byte & 0x40 else value
+        raise ValueError("a number of more than 64 bits")
+
+    def string(self) -> str:
+        start, self.at = self.at, self.data.index(0, self.at) + 1
+        return self.data[start : self.at - 1].decode(errors="replace")
+
+
+def read_lines(cubin: Cubin) -> dict[int, Rows]:
+    """For each code section, the offsets from which a source line holds, in order."""
+    index = cubin.by_name.get(".debug_line", 0)
+    reader = _Reader(cubin.contents(index))
+    places = {}
+    for relocation in cubin.relocations(index):
+        symbol = cubin.symbols[relocation.symbol]
+        places[relocation.offset] = symbol.section, symbol.value + relocations.addend(relocation, reader.data)
+    rows: dict[int, Rows] = defaultdict(list)
+    try:
+        while reader.at < len(reader.data):
+            _read_unit(reader, places, rows)
+    except (IndexError, ValueError, ZeroDivisionError, struct.error):
+        raise InputError(cubin.where, "damaged: the line table cannot be read") from None
+    for section in rows.values():
+        # An end of sequence sorts before a row that starts at the same offset.
+        section.sort(key=lambda row: (row[0], row[1] is not None))
+    return rows
+
+
+def _read_files(reader: _Reader) -> list[str]:
+    folders = ["", *iter(reader.string, "")]
+    files = [""]
+    for name in iter(reader.string, ""):
+        folder, _time, _size = reader.leb(), reader.leb(), reader.leb()
+        files.append(posixpath.join(folders[folder], name))
+    return files
+
+
+def _read_unit(reader: _Reader, places: dict[int, tuple[int, int]], rows: dict[int, Rows]) -> None:
+    (length,) = reader.unpack("<I")
+    end = reader.at + length
+    if not length:  # padding between the units of a linked cubin
+        return
+    version, header_length = reader.unpack("<HI")
+    program = reader.at + header_length
+    if version not in (2, 3):
+        reader.at = end
+        return
+    step, _is_statement, line_base, line_range, first_special = reader.unpack("<BBbBB")
+    argument_counts = [0, *(reader.byte() for _ in range(first_special - 1))]
+    files = _read_files(reader)
+    reader.at = program
+
+    section, address, file, line, context = 0, 0, 1, 1, 0
+    sequence: list[SourceLine] = []
+    while reader.at < end:
+        code = reader.byte()
+        if code >= first_special:
+            advance, lines = divmod(code - first_special, line_range)
+            address, line = address + advance * step, line + line_base + lines
+        if code >= first_special or code == _COPY:
+            caller = sequence[context - 1] if 0 < context <= len(sequence) else None
+            sequence.append(SourceLine(files[file], line, caller))
+            rows[section].append((address, sequence[-1]))
+        elif code == _ADVANCE_PC:
+            address += reader.leb() * step
+        elif code == _ADVANCE_LINE:
+            line += reader.leb(signed=True)
+        elif code == _SET_FILE:
+            file = reader.leb()
+        elif code == _CONST_ADD_PC:
+            address += (255 - first_special) // line_range * step
+        elif code == _FIXED_ADVANCE_PC:
+            address += reader.unpack("<H")[0]
+        elif code:
+            for _ in range(argument_counts[code]):
+                reader.leb()
+        else:
+            size = reader.leb()
+            following, extended = reader.at + size, reader.byte()
+            if extended == _END_SEQUENCE:
+                rows[section].append((address, None))
+                address, file, line, context, sequence = 0, 1, 1, 0, []
+            elif extended == _SET_ADDRESS:
+                section, address = places.get(reader.at, (0, 0))
+            elif extended == _INLINED_CALL:
+                context = reader.leb()
+            reader.at = following

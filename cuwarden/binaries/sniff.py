@@ -1,0 +1,84 @@
+"""Tells what a file is from its content."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from enum import Enum, auto
+
+from cuwarden.binaries import elf, fatbin
+from cuwarden.binaries.image import Buffer
+
+HEAD_BYTES = 1 << 18
+
+
+class Format(Enum):
+    CUBIN = auto()
+    FATBIN = auto()
+    HOST_ELF = auto()
+    ARCHIVE = auto()
+    ZIP = auto()
+    PTX = auto()
+    LISTING = auto()
+    DUMP = auto()
+    """`cuobjdump`'s output, which may hold both PTX and listings."""
+    LTO = auto()
+    OTHER_TEXT = auto()
+    OTHER_BINARY = auto()
+    EMPTY = auto()
+
+
+_MAGICS = (
+    (elf.MAGIC, Format.HOST_ELF),
+    (fatbin.MAGIC, Format.FATBIN),
+    (b"!<arch>\n", Format.ARCHIVE),
+    (b"!<thin>\n", Format.ARCHIVE),
+    (b"PK\x03\x04", Format.ZIP),
+    (b"PK\x05\x06", Format.ZIP),
+    (b"\xed\x43\x4e\x7f", Format.LTO),
+)
+# Comments, preprocessor lines and the warnings that NVIDIA's tools print before their output.
+_PREAMBLE = re.compile(
+    r"(?:\s+|//[^\n]*|#[^\n]*|member [^\n]*:|(?:nvdisasm|cuobjdump) (?:warning|info)[^\n]*"
+    r"|/\*(?![0-9a-f]{4,}\*/).*?\*/)*+",
+    re.DOTALL,
+)
+_OPENINGS = (
+    (re.compile(r"\.version\b"), Format.PTX),
+    (re.compile(r"Fatbin \w+ code:"), Format.DUMP),
+    (
+        re.compile(
+            r"code for sm_|Function :|\.headerflags\b|\.elftype\b|\.section\s+\.text\.|\.text\.\S+:"
+            r"|(?:\.target\s+sm_\w+\s+)?(?:[\w.$]+:\s+)*/\*[0-9a-f]{4,}\*/"
+            r"|\.target\s+sm_\w+\s+(?:\.elftype|\.headerflags|\.section|//-----)"
+        ),
+        Format.LISTING,
+    ),
+)
+
+
+def _encoding(data: Buffer) -> str:
+    return "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+def decode(data: Buffer) -> str:
+    """Text as editors and shells save it: UTF-8 or UTF-16, with a byte-order mark, CRLF or trailing NULs."""
+    return str(data, _encoding(data), "replace").rstrip("\0").replace("\r\n", "\n")
+
+
+def sniff(data: Buffer) -> Format:
+    head = bytes(data[:HEAD_BYTES])
+    if not head:
+        return Format.EMPTY
+    if elf.is_cubin(head):
+        return Format.CUBIN
+    for magic, found in _MAGICS:
+        if head.startswith(magic):
+            return found
+    text = decode(head)
+    preamble = _PREAMBLE.match(text)
+    start = preamble.end() if preamble else 0
+    for opening, found in _OPENINGS:
+        if opening.match(text, start):
+            return found
+    return Format.OTHER_BINARY if "\0" in text or not text else Format.OTHER_TEXT
