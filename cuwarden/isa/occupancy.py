@@ -23,7 +23,7 @@ class Occupancy:
     fraction: float
     """Resident warps over the most that a multiprocessor holds."""
     limit: str
-    """What allows no more: `warps`, `blocks`, `registers`, `shared memory` or `barriers`; the first on a tie."""
+    """What runs out: `warps`, `blocks`, `registers`, `shared memory` or `barriers`; the first on a tie."""
 
 
 @dataclass(frozen=True, slots=True)

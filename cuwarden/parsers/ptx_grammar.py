@@ -252,18 +252,14 @@ class _Records(Transformer[Token, Any]):
                     attributes.append(f"ptr.align {part}")
                 else:
                     align = part
-            elif not isinstance(part, Token):
-                attributes.append(f"bank{part}")
             elif not space:
-                space = part[1:]
+                space, _, bank = part[1:].partition("[")
+                attributes += [f"bank {bank[:-1]}"] if bank else []
             elif pointer or part == ".ptr":
                 attributes.append("ptr" * pointer + part[not pointer :])
             else:
                 types.append(part[1:])
         return syntax.Storage(space, ".".join(types), align, tuple(attributes))
-
-    def bank(self, parts: _Parts) -> str:
-        return f"[{_integer(parts[0])}]"
 
     def count(self, parts: _Parts) -> int | None:
         return None if parts[0] is None else _integer(parts[0])
@@ -311,7 +307,7 @@ class _Records(Transformer[Token, Any]):
         return syntax.Reference(str(parts[1]), parts[0] is not None)
 
     def modifiers(self, parts: _Parts) -> tuple[str, ...]:
-        return tuple("".join(parts).split(".")[1:])
+        return _words(parts)
 
     def reference(self, parts: _Parts) -> syntax.Reference:
         return syntax.Reference(str(parts[1]), parts[0] is not None, _words(parts[2:]))

@@ -48,7 +48,7 @@ class PtxFunction:
     pragmas: tuple[tuple[int, str], ...]
     """Each with the index of the instruction that follows; -1 before the body."""
     call_targets: Mapping[int, tuple[str, ...]]
-    """For an indirect call that lists its callees, or names a table of them: those functions, by its index."""
+    """For an indirect call that lists its callees, or names a table of them: those, by its index."""
     prototypes: Mapping[int, str]
     """For an indirect call with a `.callprototype`: that prototype spelled one way, by its index."""
     line: int

@@ -234,7 +234,7 @@ class Scope(dict[str, Operand]):
 
 
 def _index(name: str, stem: str, canonical: bool = False) -> int:
-    """The number that ends a name; past any range if there is none, or if `canonical` and it starts with 0."""
+    """The number that ends a name. Past any range if there is none, or `canonical` rules out its zero."""
     digits = name[len(stem) :]
     if not 0 < len(digits) < 20 or (canonical and digits[0] == "0"):
         return 1 << 64
