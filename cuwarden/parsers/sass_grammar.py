@@ -113,10 +113,7 @@ class _Builder:
         return Statement(opcode, tuple(modifiers), operands.items, guard), operands.annotations
 
     def guard(self, children: list[Any]) -> Register:
-        (guard,) = children
-        if not isinstance(guard, Register) or not guard.kind.endswith("predicate"):
-            raise SyntaxFault("a guard must be a predicate")
-        return guard
+        return replace(self.register([children[0].lstrip("@!"), ()]), negated="!" in children[0])
 
     def operands(self, children: list[Any]) -> Operands:
         return Operands(
