@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 from cuwarden.errors import ParseError
 from cuwarden.parsers import ptx_fast, ptx_grammar
 from cuwarden.parsers.ptx_link import link
@@ -16,11 +20,13 @@ def parse_ptx(text: str, where: str, first_line: int = 1) -> list[PtxModule]:
     `where` names the input in errors, and `first_line` is the number of the text's first line in it.
     """
     modules = []
-    for line, source in split_modules(text):
-        try:
-            modules.append(parse_piecewise(source, first_line + line - 1))
-        except Fault:
-            modules.append(parse_whole(source, where, first_line + line - 1))
+    with _collector_paused():
+        for line, source in split_modules(text):
+            try:
+                module = parse_piecewise(source, first_line + line - 1)
+            except Fault:
+                module = None
+            modules.append(module or parse_whole(source, where, first_line + line - 1))
     if not modules:
         raise ParseError(where, "there is no PTX module here: no .version was found", first_line, 1, "")
     return modules
@@ -37,3 +43,15 @@ def parse_whole(text: str, where: str, first_line: int = 1) -> PtxModule:
         return link(ptx_grammar.module(text), text, first_line)
     except Fault as fault:
         raise parse_error(text, where, fault.reason, fault.position or 0, first_line) from None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A parse makes many objects and keeps them, so looking for cycles meanwhile only costs time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()

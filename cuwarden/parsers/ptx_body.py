@@ -19,6 +19,7 @@ from cuwarden.isa.model import (
     Symbol,
 )
 from cuwarden.parsers import ptx_syntax as syntax
+from cuwarden.parsers.ptx_drafts import new_instruction, new_statement
 from cuwarden.parsers.ptx_model import PtxFunction, Variable
 from cuwarden.parsers.ptx_scope import Context, Scope
 from cuwarden.parsers.ptx_syntax import Fault
@@ -70,12 +71,13 @@ class Body:
         self._variables: list[Variable] = []
         self._pragmas: list[tuple[int, str]] = []
         self._call_targets: dict[int, tuple[str, ...]] = {}
+        self._callees_in: dict[str, tuple[str, ...]] = {}
         self._prototypes: dict[int, str] = {}
 
     def build(self, line: int) -> PtxFunction:
         function = self._function
-        results = [found for item in function.results for found in self._declare(item)]
-        parameters = [found for item in function.parameters for found in self._declare(item)]
+        results = [found for item in function.results for found in self._declare(item, True)]
+        parameters = [found for item in function.parameters for found in self._declare(item, True)]
         directives = {}
         for directive in function.directives:
             if isinstance(directive, syntax.Pragma):
@@ -176,12 +178,12 @@ class Body:
         """Before ISA 1.4 a kernel declares its parameters in its body."""
         return declaration.storage.space == "param" and self._context.version < (1, 4)
 
-    def _declare(self, declaration: syntax.Declaration) -> list[Variable]:
+    def _declare(self, declaration: syntax.Declaration, formal: bool = False) -> list[Variable]:
         storage, scope, allowance = declaration.storage, self.scope, self._context.allowance
         in_register = storage.space == "reg"
         variables = []
         for declarator in declaration.declarators:
-            if in_register and declarator.count is not None:
+            if in_register and declarator.count is not None and not formal:
                 scope.declare_range(declarator.name, declarator.count, storage.type)
                 continue
             for name in expanded(declarator.name, declarator.count, allowance):
@@ -253,9 +255,11 @@ class Body:
             self._call_targets[index] = table.functions
         elif found := self.scope.variable(name):
             # A table that is filled elsewhere leaves the callees unknown.
-            if names := [value.name for value in found.initializer or () if isinstance(value, Symbol)]:
-                self._context.allowance.spend(len(names))
-                self._call_targets[index] = tuple(dict.fromkeys(names))
+            if found.name not in self._callees_in:
+                symbols = (value for value in found.initializer or () if isinstance(value, Symbol))
+                self._callees_in[found.name] = tuple(dict.fromkeys(symbol.name for symbol in symbols))
+            if self._callees_in[found.name]:
+                self._call_targets[index] = self._callees_in[found.name]
         else:
             raise Fault(f"{name} is not a .callprototype, a .calltargets or a table of functions")
 
@@ -270,7 +274,7 @@ class Body:
         return " ".join([f"({spelled(prototype.results)}) _ ({spelled(prototype.parameters)})", *directives])
 
     def _append(self, statement: Statement) -> None:
-        self.instructions.append(Instruction(len(self.instructions), statement, self.source))
+        self.instructions.append(new_instruction(len(self.instructions), statement, self.source))
 
     def _table(self, name: str, table: _Table) -> None:
         frame = self._frames[-1]
@@ -308,8 +312,8 @@ class Body:
         instructions = self.instructions
         for index, jump in self._branches:
             bare, source = instructions[index].statement, instructions[index].source
-            statement = Statement("bra", bare.modifiers, (Label(jump.offset, jump.name),), bare.guard)
-            instructions[index] = Instruction(index, statement, source)
+            statement = new_statement("bra", bare.modifiers, (Label(jump.offset, jump.name),), bare.guard)
+            instructions[index] = new_instruction(index, statement, source)
         tables: dict[int, tuple[int, ...]] = {}
         for index, table in self._switches:
             if id(table) not in tables:

@@ -17,7 +17,6 @@ from cuwarden.isa.model import (
     Group,
     GroupKind,
     Immediate,
-    Instruction,
     Operand,
     Register,
     Statement,
@@ -27,12 +26,13 @@ from cuwarden.parsers import ptx_constants as constants
 from cuwarden.parsers import ptx_grammar as grammar
 from cuwarden.parsers import ptx_syntax as syntax
 from cuwarden.parsers.ptx_body import NAMES_LABELS, Body
+from cuwarden.parsers.ptx_drafts import new_instruction, new_statement
 from cuwarden.parsers.ptx_outline import BLANK, mask
 from cuwarden.parsers.ptx_scope import Scope
 from cuwarden.parsers.ptx_syntax import Fault
 
 _FUNCTION = re.compile(r"\.(?:entry|func)(?![\w$])")
-_HEADER_END = re.compile(r"\.pragma[^;{}]*;|[{};]")
+_HEADER_END = re.compile(r"\.pragma[^;{}.]*;|[{};]")
 _BRACKETED = re.compile(r"((?:[^,{\[]++|\{[^{}]*+\}|\[[^\[\]]*+\])++),")
 # White space to Python but not to ptxas, or the other way round.
 _ODD_BLANKS = "\v\x1a\x1c\x1d\x1e\x1f"
@@ -44,16 +44,11 @@ class _Patterns(NamedTuple):
     address: re.Pattern[str]
     lead: re.Pattern[str]
     """What can stand before a statement, with no semicolon between: a label, a brace, a `.loc`."""
-    instruction: re.Pattern[str]
+    mnemonic: re.Pattern[str]
 
 
-class _Cut(NamedTuple):
-    """An instruction whose operands are still text."""
-
-    opcode: str
-    modifiers: tuple[str, ...]
-    operands: list[str]
-    guard: str
+_Cut = tuple[str, tuple[str, ...], tuple[str, ...], str]
+"""An instruction's opcode and modifiers, and the text of its operands and of its guard."""
 
 
 class _NotSimple(Exception):
@@ -71,7 +66,7 @@ def _patterns() -> _Patterns:
         re.compile(rf"(-?)({real}|{integer})"),
         re.compile(rf"\[\s*({name})\s*(?:\+\s*(-?(?:[1-9][0-9]{{0,17}}|0))\s*)?\]"),
         re.compile(rf"\s*(?:([{{}}])|({name})\s*:(?!\s*\.(?:branch|call))|\.loc{place}(?:{inlined})?+)"),
-        re.compile(rf"\s*(?:@(!?{name})\s+)?({name}(?>{word})*+)(?:\s+(?![.:\s])|\Z)"),
+        re.compile(rf"{name}(?>{word})*+"),
     )
 
 
@@ -119,10 +114,12 @@ def _block_end(masked: str, position: int) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _mnemonic(text: str) -> tuple[str, tuple[str, ...]]:
+def _mnemonic(text: str) -> tuple[str, tuple[str, ...]] | None:
+    if not _patterns().mnemonic.fullmatch(text):
+        return None
     (operation,) = grammar.body_items(text + ";")
     if not isinstance(operation, syntax.Operation) or operation.operands:
-        raise Fault("not a mnemonic")
+        return None
     return operation.opcode, operation.modifiers
 
 
@@ -144,20 +141,16 @@ class _Reader:
         cuts, statements = self._cuts, self._statements
         *pieces, tail = text.split(";")
         for piece in pieces:
-            cut = cuts.get(piece)
+            cut = cuts.get(piece) or self._cut(piece)
             if cut is None:
-                if piece in self._items:
+                piece = self._leads(piece, body)
+                if (cut := cuts.get(piece) or self._cut(piece)) is None:
                     self._whole(piece, body)
                     continue
-                if (cut := self._cut(piece)) is None:
-                    piece = self._leads(piece, body)
-                    if (cut := cuts.get(piece) or self._cut(piece)) is None:
-                        self._whole(piece, body)
-                        continue
             opcode, modifiers, texts, guard_text = cut
             guard = body.guard(meaning(guard_text)) if guard_text else None
             if opcode == "bra":
-                body.branch(Statement(opcode, modifiers, (), guard), texts[0])
+                body.branch(new_statement(opcode, modifiers, (), guard), texts[0])
                 continue
             try:
                 operands = tuple(map(meaning, texts))
@@ -166,30 +159,39 @@ class _Reader:
                 continue
             statement = statements.get(piece)
             if statement is None or statement.operands != operands or statement.guard != guard:
-                statement = statements[piece] = Statement(opcode, modifiers, operands, guard)
-            instructions.append(Instruction(len(instructions), statement, body.source))
+                statement = statements[piece] = new_statement(opcode, modifiers, operands, guard)
+            instructions.append(new_instruction(len(instructions), statement, body.source))
         if self._leads(tail, body).strip(BLANK):
             raise Fault("a statement lacks its semicolon")
         scope.read = lambda _: None
 
     def _cut(self, piece: str) -> _Cut | None:
-        match = self._patterns.instruction.match(piece)
-        if not match:
+        words = piece.split(None, 1)
+        guard = ""
+        if len(words) == 2 and words[0][0] == "@":
+            guard = words[0][1:]
+            if not self._patterns.name.fullmatch(guard.removeprefix("!")):
+                return None
+            words = words[1].split(None, 1)
+        if not words or not (mnemonic := _mnemonic(words[0])):
             return None
-        opcode, modifiers = _mnemonic(match[2])
-        rest = piece[match.end() :]
-        if "{" in rest:
-            texts = _BRACKETED.findall(rest + ",")
-            if ",".join(texts) != rest:
+        opcode, modifiers = mnemonic
+        if len(words) == 1:
+            parts = []
+        elif (rest := words[1])[0] in ".:":
+            return None
+        elif "{" in rest:
+            parts = _BRACKETED.findall(rest + ",")
+            if ",".join(parts) != rest:
                 return None
         else:
-            texts = rest.split(",") if rest else []
-        texts = list(map(str.strip, texts))
+            parts = rest.split(",")
+        texts = tuple(map(str.strip, parts))
         if opcode in NAMES_LABELS and not (
             opcode == "bra" and len(texts) == 1 and self._patterns.name.fullmatch(texts[0])
         ):
             return None
-        cut = self._cuts[piece] = _Cut(opcode, modifiers, texts, match[1])
+        cut = self._cuts[piece] = opcode, modifiers, texts, guard
         return cut
 
     def _leads(self, piece: str, body: Body) -> str:

@@ -61,6 +61,7 @@ def operand(text: str) -> syntax.Term:
     return cast("syntax.Term", _parse(text, "lone_operand"))
 
 
+@functools.cache
 def terminal(name: str) -> str:
     """A terminal's regular expression, in a group that captures nothing."""
     return f"(?:{_parser().get_terminal(name).pattern.to_regexp()})"
@@ -80,7 +81,7 @@ def _parse(text: str, start: str) -> object:
         if error.token.type == "$END":
             reason = "the module ends in the middle of a statement or function; is the file cut short?"
             raise Fault(reason, len(text.rstrip())) from None
-        position, expected = _at(error.token), error.accepts or error.expected
+        position, expected = _at(error.token), error.expected
     except UnexpectedCharacters as error:
         position, expected = error.pos_in_stream or 0, error.allowed
     found = match[0] if (match := _CULPRIT.match(text, position)) else ""
@@ -130,10 +131,15 @@ class _Decimals(dict[str, Immediate]):
     """One object per spelling, so that a table of bytes costs a pointer each."""
 
     def __missing__(self, text: str) -> Immediate:
-        if not re.fullmatch(terminal("INTEGER"), text.strip()):
-            raise Fault(f"found {text.strip()[:40]!r} where this list needs one number between commas")
-        value = self[text] = constants.immediate(constants.literal(text.strip()))
+        value = self[text] = _decimal(text.strip())
         return value
+
+
+@functools.lru_cache(maxsize=1024)
+def _decimal(text: str) -> Immediate:
+    if not re.fullmatch(terminal("INTEGER"), text):
+        raise Fault(f"found {text[:40]!r} where this list needs one number between commas")
+    return constants.immediate(constants.literal(text))
 
 
 class _Records(Transformer[Token, Any]):
@@ -164,7 +170,7 @@ class _Records(Transformer[Token, Any]):
         return syntax.Target(tuple(map(str, parts)), _at(parts[0]))
 
     def address_size(self, parts: _Parts) -> syntax.AddressSize:
-        return syntax.AddressSize(_integer(parts[0]))
+        return syntax.AddressSize(_integer(parts[0]), _at(parts[0]))
 
     def file(self, parts: _Parts) -> syntax.File:
         # clang can give the folder and the name apart.

@@ -29,6 +29,8 @@ def link(items: list[syntax.ModuleItem], text: str, first_line: int) -> PtxModul
             case syntax.Target():
                 context.targets.append(item)
             case syntax.AddressSize():
+                if item.bits not in (32, 64):
+                    raise Fault(".address_size has to be 32 or 64", item.position)
                 address_size = item.bits
             case syntax.File():
                 context.files[item.number] = item.path

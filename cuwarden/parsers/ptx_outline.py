@@ -17,18 +17,26 @@ _PADDING = BLANK + "\0\ufeff"
 _HIDDEN = re.compile(
     r'"[^"]*"|/(?:/[^\n]*|\*(?s:.*?)(?:\*/|\Z))|#[ \t]*(?:line[ \t]+)?[0-9][^\n]*|@@DWARF[^\n]*'
 )
-_PLAIN_STRING = re.compile(r'"[\w ,=-]*"')
+_PLAIN_STRING = re.compile(r'"[\w ,=-]*"', re.ASCII)
 _BANNER = re.compile(
     r"\n(?:Fatbin (\w+) code:\r?\n=+(?=\r?\n|\Z)(?:\r?\n[A-Za-z][^\r\n]*)*|member [^\r\n]*:(?=\r?\n|\Z))"
 )
 _DUMP = re.compile(r"[\s\ufeff]*(?:Fatbin \w+ code:|member )")
 _VERSION = re.compile(r"\.version(?![\w$])")
+_LINE_REST = re.compile(r"[ \t\r]*(?://[^\n]*)?\n")
 _HEAD = re.compile(r"\s*\.version\s+([0-9]{1,4})\.([0-9]{1,4})\s*\.target\s+([\w$]+)")
 _ARCH = re.compile(r"(?:sm|compute)_([0-9]{2,3})([af]?)")
 _LATER_TARGET = re.compile(r"\.target\s+([\w$]+(?:\s*,\s*[\w$]+)*)")
 _FUNCTION = re.compile(r"\.(entry|func)(?![\w$])")
 _ENTRY_NAME = re.compile(r"\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?([\w$%]+)")
-_SIGNATURE = re.compile(r"\([^(){};]*\)|\.pragma[^;{}]*;|\.\w+|[{};]")
+_SIGNATURE = re.compile(r"\([^(){};]*\)|\.pragma[^;{}.]*;|\.\w+|[{};]")
+# What may follow a module's last brace or semicolon.
+_ENDING = re.compile(
+    r"""(?: \s+ | \.version \s+ [0-9.]+ | \.target \s+ \w+ (?: \s*,\s* \w+ )* | \.address_size \s+ (?:32|64)
+          | \.file \s+ \w+ (?: \s* "[^"]*" )+ (?: \s*,\s* \w+ )* | \.extern \s* \.(?:func|entry) [^;]*
+        )*+""",
+    re.VERBOSE,
+)
 _NEXT_ITEM = re.compile(
     r"\.(?:visible|extern|weak|common|entry|func|global|const|shared|local|reg|tex|align|section|file|alias)"
 )
@@ -50,7 +58,8 @@ def split_modules(text: str) -> list[tuple[int, str]]:
     modules = []
     line, counted = 1, 0
     for start, end, announced in _between_banners(text):
-        masked = mask(text[start:end])
+        # With one `.version` there is nothing to cut, whatever the comments hide.
+        masked = text[start:end] if text.count(".version", start, end) == 1 else mask(text[start:end])
         cuts = [0]
         versions = [match.start() for match in _VERSION.finditer(masked)]
         for previous, following in itertools.pairwise(versions):
@@ -81,7 +90,7 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
         raise error(f"{head[3]!r} is not an architecture such as sm_90", head.start(3))
     if second := _VERSION.search(masked, head.end()):
         raise error("a second module starts here", second.start())
-    for later in _LATER_TARGET.finditer(masked, head.start(3) - len(".target ")):
+    for later in _LATER_TARGET.finditer(masked):
         arch = max([arch, *filter(None, (target_arch(word.strip()) for word in later[1].split(",")))])
 
     kernels: dict[str, None] = {}
@@ -107,6 +116,10 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
     if masked.count("{") != masked.count("}") or masked.count('"') % 2 or "/*" in masked:
         reason = "a brace, string or comment is left open or closed twice; is the file cut short?"
         raise error(reason, len(text.rstrip()))
+    if not _ENDING.fullmatch(masked, max(masked.rfind("}"), masked.rfind(";")) + 1):
+        raise error(
+            "the module ends in the middle of a statement; is the file cut short?", len(text.rstrip())
+        )
     for kernel, position in promised.items():
         if kernel not in kernels:
             raise error(f"the kernel {kernel} has no body; is the file cut short?", position)
@@ -149,9 +162,6 @@ def _between_banners(text: str) -> Iterator[tuple[int, int, bool]]:
             yield start, max(start, banner.start() + 1 - shift), announced
             start, announced = banner.end() - shift, banner[1] == "ptx"
     yield start, len(text), announced
-
-
-_LINE_REST = re.compile(r"[ \t\r]*(?://[^\n]*)?\n|")
 
 
 def _cut(text: str, position: int) -> int:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from cuwarden.isa.model import Address, Group, Immediate, Keyword, Operand, Register, RegisterKind, Symbol
 from cuwarden.isa.ptx_special import NEWEST_VERSION, SPECIAL
 from cuwarden.parsers import ptx_syntax as syntax
 from cuwarden.parsers.ptx_constants import whole
+from cuwarden.parsers.ptx_drafts import new_register
 from cuwarden.parsers.ptx_model import Variable
 from cuwarden.parsers.ptx_syntax import Fault
 from cuwarden.parsers.ptx_variables import Allowance, layout
 
 _DIGITS = "0123456789"
+_GENERAL, _PREDICATE = RegisterKind.GENERAL, RegisterKind.PREDICATE
 _SINK = Keyword("_")
 _COLOURS = {"r": "x", "g": "y", "b": "z", "a": "w"}
 
@@ -30,11 +31,12 @@ class Context:
     aliases: dict[str, str] = field(default_factory=dict)
     targets: list[syntax.Target] = field(default_factory=list)
     allowance: Allowance = field(default_factory=Allowance)
-    registers: tuple[dict[str, Register], dict[str, Register]] = field(default_factory=lambda: ({}, {}))
-    """One object per name, for general registers and for predicates."""
+    numbered: dict[str, tuple[str, int, Register]] = field(default_factory=dict)
+    """The stem, the index and the last meaning of names that were found in a range."""
 
 
-class _Entry(NamedTuple):
+@dataclass(slots=True)
+class _Entry:
     depth: int
     tag: str
     """`#1` and so on, where the name has been used before."""
@@ -52,13 +54,14 @@ class Scope(dict[str, Operand]):
 
     __slots__ = (
         *("_context", "_frames", "_lowest", "_names", "_ranges", "_resets", "_spans", "_stems", "_uses"),
-        *("read", "registers"),
+        *("_numbered", "read", "registers"),
     )
 
     def __init__(self, context: Context) -> None:
         self.registers: dict[str, str] = {}
         self.read: Callable[[str], Operand | None] = lambda _: None
         self._context = context
+        self._numbered = context.numbered
         self._names: dict[str, list[_Entry]] = {}
         self._ranges: dict[str, list[_Entry]] = {}
         self._frames: list[tuple[list[list[_Entry]], int, int]] = [([], 0, 0)]
@@ -70,15 +73,24 @@ class Scope(dict[str, Operand]):
         self._lowest: dict[str, int] = {}
 
     def __missing__(self, text: str) -> Operand:
-        stem = text.rstrip(_DIGITS)
-        ranges = self._ranges.get(stem)
-        operand: Operand | None
-        if ranges and text not in self._names and _index(text, stem, canonical=True) < ranges[-1].length:
-            operand = self._register(text + ranges[-1].tag, ranges[-1].type)
+        # Nearly every instruction brings a new register from a range, so that case comes first.
+        known = self._numbered.get(text)
+        if known:
+            stem, index, register = known
         else:
-            operand = self.read(text) or self._named(text)
-        self[text] = operand
-        return operand
+            stem = text.rstrip(_DIGITS)
+            index, register = _index(text, stem, True), None
+        ranges = self._ranges.get(stem)
+        if not ranges or index >= (entry := ranges[-1]).length or entry.tag or text in self._names:
+            operand = self[text] = self.read(text) or self._named(text)
+            return operand
+        kind = _PREDICATE if entry.type == "pred" else _GENERAL
+        if register is None or register.kind is not kind:
+            register = new_register(text, kind)
+            self._numbered[text] = stem, index, register
+        self.registers[text] = entry.type
+        self[text] = register
+        return register
 
     def enter(self) -> None:
         self._frames.append(([], len(self), self._resets))
@@ -215,13 +227,7 @@ class Scope(dict[str, Operand]):
 
     def _register(self, name: str, type_: str) -> Register:
         self.registers[name] = type_
-        predicate = type_ == "pred"
-        known = self._context.registers[predicate]
-        register = known.get(name)
-        if register is None:
-            register = Register(name, RegisterKind.PREDICATE if predicate else RegisterKind.GENERAL)
-            known[name] = register
-        return register
+        return new_register(name, _PREDICATE if type_ == "pred" else _GENERAL)
 
     def _push(self, table: dict[str, list[_Entry]], name: str, entry: _Entry) -> None:
         stack = table.setdefault(name, [])

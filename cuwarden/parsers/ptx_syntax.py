@@ -168,6 +168,7 @@ class Target:
 @dataclass(frozen=True, slots=True)
 class AddressSize:
     bits: int
+    position: int
 
 
 @dataclass(frozen=True, slots=True)
