@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeAlias
 
@@ -177,6 +178,11 @@ class Statement:
         guard = f"@{self.guard} " if self.guard else ""
         return f"{guard}{self.mnemonic} {', '.join(map(str, self.operands))}".rstrip()
 
+    def canonical(self, names: Mapping[str, str] | None = None) -> str:
+        """Its text with labels as offsets, and symbols renamed."""
+        operands = [str(_renamed(operand, names or {})) for operand in self.operands]
+        return f"{self.guard or ''} {self.mnemonic} {', '.join(operands)}"
+
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
@@ -207,6 +213,35 @@ class Instruction:
 
     def __str__(self) -> str:
         return str(self.statement)
+
+
+def symbols_in(operands: Iterable[Operand]) -> Iterator[Symbol]:
+    for operand in operands:
+        if isinstance(operand, Symbol):
+            yield operand
+        elif isinstance(operand, Address):
+            yield from symbols_in((*operand.terms, *operand.extra))
+        elif isinstance(operand, Group):
+            yield from symbols_in(operand.items)
+        elif isinstance(operand, Constant) and operand.symbol:
+            yield operand.symbol
+
+
+def _renamed(operand: Operand, names: Mapping[str, str]) -> Operand:
+    def symbol(each: Symbol) -> Symbol:
+        return replace(each, name=f"<{names[each.name]}>") if each.name in names else each
+
+    match operand:
+        case Label():
+            return Label(operand.offset)
+        case Symbol():
+            return symbol(operand)
+        case Address() if operand.extra or any(isinstance(term, Symbol) for term in operand.terms):
+            terms = tuple(symbol(term) if isinstance(term, Symbol) else term for term in operand.terms)
+            return replace(operand, terms=terms, extra=tuple(_renamed(each, names) for each in operand.extra))
+        case Group():
+            return Group(operand.kind, tuple(_renamed(item, names) for item in operand.items))
+    return operand
 
 
 def _decorate(operand: Register | Constant, text: str, minus: str) -> str:
