@@ -87,6 +87,7 @@ _TABLE = {
        tcgen05.dealloc tcgen05.relinquish_alloc_permit""": Row(_A.VOLATILE, _O.NONE, _C.OTHER),
     "tcgen05.alloc": Row(_A.VOLATILE, _O.NONE, _C.OTHER, _S.SHARED),
     "spcompress spdecompress": Row(_A.VOLATILE, _O.ALL, _C.TENSOR),
+    "trace.mark": Row(_A.VOLATILE, _O.ALL, _C.OTHER),
 }
 
 UNKNOWN = Row(_A.UNKNOWN, _O.ALL, _C.OTHER)

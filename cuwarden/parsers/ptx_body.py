@@ -76,8 +76,8 @@ class Body:
 
     def build(self, line: int) -> PtxFunction:
         function = self._function
-        results = [found for item in function.results for found in self._declare(item, True)]
-        parameters = [found for item in function.parameters for found in self._declare(item, True)]
+        results = [found for item in function.results for found in self._declare(item)]
+        parameters = [found for item in function.parameters for found in self._declare(item)]
         directives = {}
         for directive in function.directives:
             if isinstance(directive, syntax.Pragma):
@@ -178,12 +178,12 @@ class Body:
         """Before ISA 1.4 a kernel declares its parameters in its body."""
         return declaration.storage.space == "param" and self._context.version < (1, 4)
 
-    def _declare(self, declaration: syntax.Declaration, formal: bool = False) -> list[Variable]:
+    def _declare(self, declaration: syntax.Declaration) -> list[Variable]:
         storage, scope, allowance = declaration.storage, self.scope, self._context.allowance
         in_register = storage.space == "reg"
         variables = []
         for declarator in declaration.declarators:
-            if in_register and declarator.count is not None and not formal:
+            if in_register and declarator.count is not None:
                 scope.declare_range(declarator.name, declarator.count, storage.type)
                 continue
             for name in expanded(declarator.name, declarator.count, allowance):

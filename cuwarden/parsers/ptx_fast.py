@@ -61,11 +61,14 @@ def _patterns() -> _Patterns:
     name = rf"(?!WARP_SZ(?![\w$]))(?>{name})"
     place = r"[ \t]+([1-9][0-9]{0,8}|0)(?![\w.])" * 3
     inlined = rf",\s*function_name[ \t]+{name}(?:\+[1-9][0-9]*)?,\s*inlined_at{place}"
+    echo = r"(?:\s*\.loc_intermediate(?:[ \t]+(?:[1-9][0-9]{0,8}|0)(?![\w.])){3})?"
     return _Patterns(
         re.compile(name),
         re.compile(rf"(-?)({real}|{integer})"),
         re.compile(rf"\[\s*({name})\s*(?:\+\s*(-?(?:[1-9][0-9]{{0,17}}|0))\s*)?\]"),
-        re.compile(rf"\s*(?:([{{}}])|({name})\s*:(?!\s*\.(?:branch|call))|\.loc{place}(?:{inlined})?+)"),
+        re.compile(
+            rf"\s*(?:([{{}}])|({name})\s*:(?!\s*\.(?:branch|call))|\.loc{place}(?:{inlined})?+{echo})"
+        ),
         re.compile(rf"{name}(?>{word})*+"),
     )
 

@@ -148,10 +148,7 @@ class _Records(Transformer[Token, Any]):
     def module(self, parts: _Parts) -> _Parts:
         return [part for part in parts if part is not None]
 
-    module_items = body_items = module
-
-    def block(self, parts: _Parts) -> _Parts:
-        return parts
+    module_items = body_items = block = module
 
     def lone_operand(self, parts: _Parts) -> Any:
         return parts[0]
@@ -179,6 +176,8 @@ class _Records(Transformer[Token, Any]):
 
     def section(self, _: _Parts) -> None:
         return None
+
+    intermediate_location = section
 
     def pragma(self, parts: _Parts) -> syntax.Pragma:
         return syntax.Pragma(tuple(part[1:-1] for part in parts))
@@ -210,10 +209,13 @@ class _Records(Transformer[Token, Any]):
     dimensions = operands = attribute = parameters
 
     def parameter(self, parts: _Parts) -> syntax.Declaration:
-        return self.declaration([None, *parts])
+        storage, name, dimensions = parts
+        return self.declaration([None, storage, self.declarator([name, None, dimensions])])
 
     def tuning(self, parts: _Parts) -> syntax.Tuning:
-        return syntax.Tuning(parts[0][1:], tuple(map(_integer, parts[1:])))
+        # Values are numbers, so the strings of `.language` join the directive's name.
+        name = " ".join([parts[0][1:], *(part for part in parts if part.type == "STRING")])
+        return syntax.Tuning(name, tuple(_integer(part) for part in parts if part.type == "INTEGER"))
 
     property = tuning
 

@@ -15,8 +15,11 @@ _PADDING = BLANK + "\0\ufeff"
 
 # Every branch starts with a literal, which lets the engine skip ahead. An unclosed comment takes the rest.
 _HIDDEN = re.compile(
-    r'"[^"]*"|/(?:/[^\n]*|\*(?s:.*?)(?:\*/|\Z))|#[ \t]*(?:line[ \t]+)?[0-9][^\n]*|@@DWARF[^\n]*'
+    r'"[^"]*"|/(?:/[^\n]*|\*(?s:.*?)(?:\*/|\Z))|@@DWARF[^\n]*'
+    r'|#[ \t]*(?:line[ \t]+)?[0-9]++(?:[ \t]*"[^"\n]*")?[ \t0-9]*(?![^\r\n])'
 )
+# Kept apart, since stopping at every dot is slow.
+_HIDDEN_OR_EMBEDDED = re.compile(_HIDDEN.pattern + r"|\.source_begin(?![\w$])(?s:.*?)(?:\.source_end|\Z)")
 _PLAIN_STRING = re.compile(r'"[\w ,=-]*"', re.ASCII)
 _BANNER = re.compile(
     r"\n(?:Fatbin (\w+) code:\r?\n=+(?=\r?\n|\Z)(?:\r?\n[A-Za-z][^\r\n]*)*|member [^\r\n]*:(?=\r?\n|\Z))"
@@ -38,7 +41,8 @@ _ENDING = re.compile(
     re.VERBOSE,
 )
 _NEXT_ITEM = re.compile(
-    r"\.(?:visible|extern|weak|common|entry|func|global|const|shared|local|reg|tex|align|section|file|alias)"
+    r"\.(?:visible|extern|weak|common|entry|func|global|const|shared|local|reg|tex|align|file|alias)"
+    r"|\.(?:\w+_)?section"
 )
 
 
@@ -128,7 +132,7 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
 
 def mask(text: str) -> str:
     """The text with every position kept, comments blanked, and NULs in strings that could pass for code."""
-    return _HIDDEN.sub(_masked, text)
+    return (_HIDDEN_OR_EMBEDDED if ".source_begin" in text else _HIDDEN).sub(_masked, text)
 
 
 def target_arch(word: str) -> Arch | None:

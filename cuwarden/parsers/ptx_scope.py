@@ -210,6 +210,8 @@ class Scope(dict[str, Operand]):
         context = self._context
         if name in context.variables or name in context.functions or name in SPECIAL:
             return True
+        if name == "A7":  # undocumented, but ptxas 13.5 declares it
+            return True
         newer = context.version > NEWEST_VERSION
         return newer and name[0] == "%" and name.rstrip(_DIGITS) not in self._spans
 
