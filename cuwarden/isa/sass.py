@@ -41,8 +41,8 @@ _ORDERED = frozenset({"STRONG", "MMIO", "ORDERED"})
 _PREDICATE_FILES = {"P2R": "P", "R2P": "P", "UP2UR": "UP", "UR2UP": "UP"}
 
 # Where the word holds the descriptor's register on sm_80 to sm_89: in Rb's field for loads, else in Rc's.
-_DESCRIPTOR_BITS = {"LD": 32, "LDG": 32, "LDL": 32}
-_DESCRIPTOR_BITS |= dict.fromkeys(("ST", "STG", "STL", "ATOM", "ATOMG", "RED", "LDGSTS"), 64)
+_DESCRIPTOR_BITS = {"LD": 32, "LDG": 32}
+_DESCRIPTOR_BITS |= dict.fromkeys(("ST", "STG", "ATOM", "ATOMG", "RED", "LDGSTS"), 64)
 
 
 def category(opcode: str) -> Category:
@@ -81,7 +81,7 @@ def _unknown(statement: Statement) -> Effects:
 def _known(statement: Statement, row: Row, arch: Arch, word: int | None) -> Effects | None:
     operands = statement.operands
     leading = re.match(row.outputs, "".join(map(_letter, operands)))
-    if not leading or (not operands and row.widths in _NEED_OPERANDS):
+    if not leading or _is_odd_local_access(statement, arch, word):
         return None
     widths = row.widths(statement)
     if widths is None or any(_ILLEGAL.search(name) for o in operands for name in getattr(o, "suffixes", ())):
@@ -104,7 +104,12 @@ def _known(statement: Statement, row: Row, arch: Arch, word: int | None) -> Effe
     return Effects(action, tuple(reads), tuple(writes), outputs, hidden, (), space, _bytes(statement, row))
 
 
-_NEED_OPERANDS = (sass_widths.access, sass_widths.memory_barrier)
+def _is_odd_local_access(statement: Statement, arch: Arch, word: int | None) -> bool:
+    """On sm_80 to sm_89 `LDL` and `STL` have a form with a descriptor, whose text shows no sign of it."""
+    uniform_form = word is not None and word >> 91 & 1
+    return bool(uniform_form and arch.major == 8 and statement.opcode in ("LDL", "STL")) and not any(
+        isinstance(operand, Address) and "UR" in str(operand) for operand in statement.operands
+    )
 
 
 def _letter(operand: Operand) -> str:

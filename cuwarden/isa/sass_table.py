@@ -30,7 +30,9 @@ def _rows(
     return dict.fromkeys(names.split(), Row(category, action, outputs, rule, space))
 
 
-def _memory(names: str, action: Action, space: Space, outputs: str = "", rule: Rule = widths.access) -> dict[str, Row]:
+def _memory(
+    names: str, action: Action, space: Space, outputs: str = "", rule: Rule = widths.access
+) -> dict[str, Row]:
     return _rows(names, Category.MEMORY, outputs, rule, action, space)
 
 
@@ -92,7 +94,8 @@ ROWS: dict[str, Row] = {
     **_memory("ATOM", Action.ATOMIC, Space.GENERIC, "pr"),
     **_memory("ATOMG", Action.ATOMIC, Space.GLOBAL, "pr"),
     **_memory("ATOMS", Action.ATOMIC, Space.SHARED, "[pr]"),
-    **_memory("RED REDG", Action.ATOMIC, Space.GLOBAL),
+    **_memory("RED", Action.ATOMIC, Space.GENERIC),
+    **_memory("REDG", Action.ATOMIC, Space.GLOBAL),
     **_memory("LDSM", Action.LOAD, Space.SHARED, "r", widths.matrix_access),
     **_memory("STSM", Action.STORE, Space.SHARED, "", widths.matrix_access),
     **_memory("TEX TLD TLD4 TXD", Action.LOAD, Space.TEXTURE, "p?rr", widths.texture),
@@ -121,9 +124,11 @@ ROWS: dict[str, Row] = {
     **_rows("UTCCP UTCSHIFT", Category.MEMORY, "", fixed(1, 2), Action.ASYNC),
     **_rows("UTCATOMSWS", Category.MEMORY, "p?r", widths.tensor_allocate, Action.VOLATILE),
     # Other threads
-    **_rows("BAR WARPSYNC UCGABAR_ARV UCGABAR_WAIT ACQBULK PREEXIT", _SYNC, "", action=Action.BARRIER),
+    **_rows(
+        "BAR WARPSYNC UCGABAR_ARV UCGABAR_WAIT ACQBULK ACQSHMINIT PREEXIT", _SYNC, "", action=Action.BARRIER
+    ),
     **_rows("B2R", _SYNC, "rp?", action=Action.BARRIER),
-    **_rows("SYNCS USYNCS", _SYNC, "[pr]?", widths.memory_barrier, Action.BARRIER, Space.SHARED),
+    **_rows("SYNCS USYNCS SYNCSU", _SYNC, "[pr]?", widths.memory_barrier, Action.BARRIER, Space.SHARED),
     **_rows("MEMBAR FENCE ERRBAR CGAERRBAR", _SYNC, "", action=Action.FENCE),
     **_rows("VOTE VOTEU", _SYNC, "r?p", action=Action.WARP),
     **_rows("MATCH", _SYNC, "p?r", widths.match, Action.WARP),
@@ -148,8 +153,8 @@ CATEGORIES: dict[str, Category] = {
     # These are counted in the mix, and their effects are unknown.
     **dict.fromkeys(("FHADD2", "FHMUL2", "FHFMA2", "QADD4", "QMUL4", "QFMA4"), _H),
     **dict.fromkeys(("TMML", "FOOTPRINT", "SUQUERY", "CCTLT", "UCCTL", "UMEMSETS"), Category.MEMORY),
-    **dict.fromkeys(("UBLKL2CCTL", "UTMAL2CCTL"), Category.MEMORY),
-    **dict.fromkeys(("SYNCSU", "WARPGROUPSET", "ACQSHMINIT"), _SYNC),
+    **dict.fromkeys(("UBLKL2CCTL", "UTMAL2CCTL", "LDGMC", "UREDGR", "USTGR"), Category.MEMORY),
+    **dict.fromkeys(("WARPGROUPSET", "UGETNEXTWORKID"), _SYNC),
     "RPCMOV": _CONTROL,
     "UCLEA": _I,
 }

@@ -109,6 +109,8 @@ def access_bytes(statement: Statement) -> int:
 def access(statement: Statement) -> Widths:
     """A load, store or atomic. A 256-bit access names two groups of four, and a mask of the words it moves."""
     size, values = access_bytes(statement), _values(statement)
+    if not values:
+        return None
     if size == 32 and isinstance(values[-1], Immediate) and values[-1].value != 0xFF:
         return None
     if _count(statement, "TEXUNPACK", "HDRUNPACK"):
@@ -122,18 +124,24 @@ def matrix_registers(statement: Statement) -> int:
 
 
 def matrix_access(statement: Statement) -> Widths:
-    return tuple(1 if isinstance(value, Address) else matrix_registers(statement) for value in _values(statement))
+    if matrix_registers(statement) > 4:
+        return None
+    return tuple(
+        1 if isinstance(value, Address) else matrix_registers(statement) for value in _values(statement)
+    )
 
 
 def matrix_move(statement: Statement) -> Widths:
-    return () if statement.modifiers == ("16", "MT88") else None
+    return {"MT88": (1, 1), "M832": (2, 1)}.get(statement.modifiers[-1]) if statement.modifiers else None
 
 
 def tensor_memory(statement: Statement) -> Widths:
     repeats = _lookup(statement, {f"x{1 << power}": 1 << power for power in range(8)}, 1)
     width = repeats * _lookup(statement, {"16dp128bit": 2, "16dp256bit": 4}, 1)
     values = _values(statement)
-    return tuple(1 if isinstance(value, Address) else width for value in values) if len(values) == 2 else None
+    if len(values) != 2 or width > 128:
+        return None
+    return tuple(1 if isinstance(value, Address) else width for value in values)
 
 
 def memory_barrier(statement: Statement) -> Widths:
@@ -141,7 +149,7 @@ def memory_barrier(statement: Statement) -> Widths:
     if _count(statement, "LD", "EXCH", "CAS"):
         return (2, 1, 2, 2)
     if "ARRIVE" in statement.modifiers:
-        return (2,) if isinstance(statement.operands[0], Register) else None
+        return (2,) if statement.operands and isinstance(statement.operands[0], Register) else None
     return () if _count(statement, "PHASECHK", "CCTL", "FLUSH") else None
 
 
@@ -158,7 +166,9 @@ def tensor_copy(leading: int) -> Rule:
 
     def rule(statement: Statement) -> Widths:
         coordinates = _lookup(statement, _COORDINATES)
-        if not coordinates or any(re.match("TENSOR_|COUNTED|MULTICAST32", name) for name in statement.modifiers):
+        if not coordinates or any(
+            re.match("TENSOR_|COUNTED|MULTICAST32", name) for name in statement.modifiers
+        ):
             return None
         if _count(statement, "GATHER4", "SCATTER4"):
             if coordinates != 2:
@@ -175,7 +185,9 @@ def tensor_copy(leading: int) -> Rule:
 
 def _texture_results(statement: Statement, mask: Operand) -> tuple[int, int]:
     """The second destination takes the first two registers, and the first the rest."""
-    components = int(mask.value).bit_count() if isinstance(mask, Immediate) else 4
+    components = 4
+    if isinstance(mask, Immediate) and isinstance(mask.value, int):
+        components = (mask.value & 0xF).bit_count()
     if "F16" in statement.modifiers:
         return (int(components > 2), min(components, 1))
     return (max(components - 2, 0), min(components, 2))
@@ -263,6 +275,8 @@ def warp_multiply(statement: Statement) -> Widths:
     m, n, k = shape
     bits = _lookup(statement, {"TF32": 32, "U4": 4, "S4": 4}, _ELEMENT_BITS[statement.opcode])
     sparse = _count(statement, "SP")
+    if k * bits >> sparse < 128:
+        return None
     accumulator = m * n * _accumulator_bits(statement) // 1024
     metadata = 2 if sparse and "SF" in statement.modifiers else 1
     return (accumulator, m * k * bits // 1024 >> sparse, k * n * bits // 1024, accumulator, metadata)
@@ -273,20 +287,27 @@ def warpgroup_multiply(statement: Statement) -> Widths:
     shape, values = _shape(statement), _values(statement)
     if not shape or len(values) < 3:
         return None
-    if statement.opcode == "HGMMA" and (shape[2] >> _count(statement, "SP") == 8) != ("TF32" in statement.modifiers):
+    if statement.opcode == "HGMMA" and (shape[2] >> _count(statement, "SP") == 8) != (
+        "TF32" in statement.modifiers
+    ):
+        return None
+    if _count(statement, "F16", "TF32") > 1:
         return None
     accumulator = shape[1] * _accumulator_bits(statement) // 64
-    return (accumulator, 4, accumulator) if isinstance(values[1], Address) else (accumulator, 4, 4, accumulator)
+    return (
+        (accumulator, 4, accumulator) if isinstance(values[1], Address) else (accumulator, 4, 4, accumulator)
+    )
 
 
 def tensor_multiply(statement: Statement) -> Widths:
     """`UTCHMMA A, B, D, metadata, idesc, lanes or scales`, from sm_100a."""
     values = _values(statement)
-    if len(values) < 6 or not isinstance(values[0], Address) or "LUTB" in statement.modifiers:
+    if len(values) < 5 or not isinstance(values[0], Address) or "LUTB" in statement.modifiers:
         return None
-    last = 2 if isinstance(values[5], Address) else 8 if "2CTA" in statement.modifiers else 4
+    scaled = isinstance(values[-1], Address)
+    last = 2 if scaled else 8 if "2CTA" in statement.modifiers else 4
     if "WS" in statement.modifiers:
-        last = 2 if "2CTA" not in statement.modifiers and not isinstance(values[5], Address) else 0
+        last = 2 if "2CTA" not in statement.modifiers and not scaled else 0
     return (2 if values[0].prefix == "gdesc" else 1, 2, 1, 1, 1, last)
 
 

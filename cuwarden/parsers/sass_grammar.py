@@ -70,6 +70,9 @@ _KINDS = (
 )
 
 
+_PARTS = {"fun@R_CUDA_G32": "generic", "fun@R_CUDA_G64": "generic"}
+
+
 def _integer(text: str) -> int:
     if len(text) > 64:
         raise SyntaxFault("the number is too long")
@@ -222,7 +225,7 @@ class _Builder:
         return Expression(_integer(children[0]))
 
     def part(self, children: list[Any]) -> Expression:
-        outer = children[0][:-1]
+        outer = _PARTS.get(children[0][:-1], children[0][:-1])
         inner: Expression = children[1]
         return replace(inner, part=f"{outer}:{inner.part}" if inner.part else outer)
 
