@@ -16,8 +16,8 @@ _FIXED = """
 # A thread can move to another warp slot or multiprocessor. Registers with no stated promise are here too.
 _CHANGING = """
     warpid smid clock clock_hi clock64 globaltimer globaltimer_lo globaltimer_hi
-    tcgen05_tmem_cols locality_domain_id locality_domain_supplemental_sm
-    perctamemoryoffset perctamemorysize atexit_fragment_addr
+    locality_domain_id locality_domain_supplemental_sm
+    perctamemoryoffset perctamemorysize
 """
 
 FIXED = frozenset(f"%{name}" for name in _FIXED.split()) | {f"%envreg{n}" for n in range(32)}

@@ -99,8 +99,12 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
 
     kernels: dict[str, None] = {}
     promised: dict[str, int] = {}
-    position = 0
+    position = depth = 0
     while found := _FUNCTION.search(masked, position):
+        depth += masked.count("{", position, found.start()) - masked.count("}", position, found.start())
+        if depth:
+            position = found.end()
+            continue
         position = _signature_end(masked, found.end())
         defined = masked.startswith("{", position)
         external = masked[max(0, found.start() - 200) : found.start()].rstrip().endswith(".extern")
