@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cuwarden.isa.model import (
@@ -34,8 +34,8 @@ from cuwarden.parsers.ptx_syntax import Fault
 _FUNCTION = re.compile(r"\.(?:entry|func)(?![\w$])")
 _HEADER_END = re.compile(r"\.pragma[^;{}.]*;|[{};]")
 _BRACKETED = re.compile(r"((?:[^,{\[]++|\{[^{}]*+\}|\[[^\[\]]*+\])++),")
-# White space to Python but not to ptxas, or the other way round.
-_ODD_BLANKS = "\v\x1a\x1c\x1d\x1e\x1f"
+# White space to Python but not to ptxas, or the other way round, and what is left of a bad line marker.
+_ODD = "#\v\x1a\x1c\x1d\x1e\x1f"
 
 
 class _Patterns(NamedTuple):
@@ -47,8 +47,16 @@ class _Patterns(NamedTuple):
     mnemonic: re.Pattern[str]
 
 
-_Cut = tuple[str, tuple[str, ...], tuple[str, ...], str]
-"""An instruction's opcode and modifiers, and the text of its operands and of its guard."""
+@dataclass(slots=True)
+class _Cut:
+    """An instruction whose operands and guard are still text."""
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[str, ...]
+    guard: str
+    statement: Statement | None = None
+    """What it meant the last time."""
 
 
 class _NotSimple(Exception):
@@ -76,7 +84,7 @@ def _patterns() -> _Patterns:
 def module_items(text: str) -> list[syntax.ModuleItem]:
     """What `ptx_grammar.module` gives, with function bodies read only when they are asked for."""
     masked = mask(text)
-    if not masked.isascii() or any(blank in masked for blank in _ODD_BLANKS):
+    if not masked.isascii() or any(character in masked for character in _ODD):
         raise Fault("unusual characters")
     reader = _Reader()
     items: list[syntax.ModuleItem] = []
@@ -132,7 +140,6 @@ class _Reader:
     def __init__(self) -> None:
         self._patterns = _patterns()
         self._cuts: dict[str, _Cut] = {}
-        self._statements: dict[str, Statement] = {}
         self._numbers: dict[str, Immediate] = {}
         self._terms: dict[str, syntax.Term] = {}
         self._items: dict[str, list[syntax.BodyItem]] = {}
@@ -141,7 +148,7 @@ class _Reader:
         scope, instructions = body.scope, body.instructions
         scope.read = functools.partial(self._operand, scope)
         meaning = scope.__getitem__
-        cuts, statements = self._cuts, self._statements
+        cuts = self._cuts
         *pieces, tail = text.split(";")
         for piece in pieces:
             cut = cuts.get(piece) or self._cut(piece)
@@ -150,19 +157,18 @@ class _Reader:
                 if (cut := cuts.get(piece) or self._cut(piece)) is None:
                     self._whole(piece, body)
                     continue
-            opcode, modifiers, texts, guard_text = cut
-            guard = body.guard(meaning(guard_text)) if guard_text else None
-            if opcode == "bra":
-                body.branch(new_statement(opcode, modifiers, (), guard), texts[0])
+            guard = body.guard(meaning(cut.guard)) if cut.guard else None
+            if cut.opcode == "bra":
+                body.branch(new_statement("bra", cut.modifiers, (), guard), cut.operands[0])
                 continue
             try:
-                operands = tuple(map(meaning, texts))
+                operands = tuple(map(meaning, cut.operands))
             except _NotSimple:
                 self._whole(piece, body)
                 continue
-            statement = statements.get(piece)
+            statement = cut.statement
             if statement is None or statement.operands != operands or statement.guard != guard:
-                statement = statements[piece] = new_statement(opcode, modifiers, operands, guard)
+                statement = cut.statement = new_statement(cut.opcode, cut.modifiers, operands, guard)
             instructions.append(new_instruction(len(instructions), statement, body.source))
         if self._leads(tail, body).strip(BLANK):
             raise Fault("a statement lacks its semicolon")
@@ -194,7 +200,7 @@ class _Reader:
             opcode == "bra" and len(texts) == 1 and self._patterns.name.fullmatch(texts[0])
         ):
             return None
-        cut = self._cuts[piece] = opcode, modifiers, texts, guard
+        cut = self._cuts[piece] = _Cut(opcode, modifiers, texts, guard)
         return cut
 
     def _leads(self, piece: str, body: Body) -> str:

@@ -35,7 +35,8 @@ _ENTRY_NAME = re.compile(r"\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?([\
 _SIGNATURE = re.compile(r"\([^(){};]*\)|\.pragma[^;{}.]*;|\.\w+|[{};]")
 # What may follow a module's last brace or semicolon.
 _ENDING = re.compile(
-    r"""(?: \s+ | \.version \s+ [0-9.]+ | \.target \s+ \w+ (?: \s*,\s* \w+ )* | \.address_size \s+ (?:32|64)
+    r"""(?: \s+ | \.version \s+ [0-9]+\.[0-9]+ | \.target \s+ \w+ (?: \s*,\s* \w+ )*
+          | \.address_size \s+ (?:32|64)
           | \.file \s+ \w+ (?: \s* "[^"]*" )+ (?: \s*,\s* \w+ )* | \.extern \s* \.(?:func|entry) [^;]*
         )*+""",
     re.VERBOSE,

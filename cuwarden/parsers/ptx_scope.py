@@ -16,6 +16,7 @@ from cuwarden.parsers.ptx_variables import Allowance, layout
 
 _DIGITS = "0123456789"
 _GENERAL, _PREDICATE = RegisterKind.GENERAL, RegisterKind.PREDICATE
+_MAX_HIDDEN = 256  # a lookup walks through the ranges that hide one another
 _SINK = Keyword("_")
 _COLOURS = {"r": "x", "g": "y", "b": "z", "a": "w"}
 
@@ -132,6 +133,8 @@ class Scope(dict[str, Operand]):
         stack = self._ranges.get(stem)
         if stack and stack[-1].depth == len(self._frames):
             raise Fault(f"{stem}<{length}> is declared twice")
+        if stack and len(stack) >= _MAX_HIDDEN:
+            raise Fault(f"{stem}<...> is declared in more than {_MAX_HIDDEN} scopes, one inside the other")
         number, longest = self._spans.get(stem, (0, 0))
         if number or self._lowest.get(stem, length) < length:
             number = max(number, self._stems.get(stem, 0))

@@ -66,6 +66,11 @@ def test_shorthand_cannot_fill_memory(top):
         parse_ptx(wrap(top=top), "bomb.ptx")
 
 
+def test_ranges_cannot_hide_one_another_without_end():
+    with pytest.raises(ParseError, match="one inside the other"):
+        parse_ptx(wrap("{ .reg .b32 %r<1>;" * 300 + "}" * 300), "deep.ptx")
+
+
 def test_no_cut_inside_a_kernel_goes_unnoticed():
     text = wrap("{ mov.b64 %rd1, {%r1, %r2}; }\nret;", top=".entry first { ret; }")
     for length in range(text.index(".entry k") + 1, text.rindex("}") + 1):
