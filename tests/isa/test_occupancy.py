@@ -34,7 +34,7 @@ ARCHITECTURES = [
     120,
     121,
 ]
-TWINS = {72: 70, 101: 110}  # libcu++ lacks these two; the programming guide gives them their twin's limits
+TWINS = {72: 70, 101: 110}  # libcu++ lacks these two, so they are given their twin's device limits
 FACTORS = {"warps": 1, "registers": 2, "shared memory": 4, "blocks": 8, "barriers": 16}
 GRID = list(
     itertools.product(
