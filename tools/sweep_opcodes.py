@@ -30,7 +30,7 @@ FIELDS = range(16, 105)
 
 
 def targets():
-    """The names that `nvdisasm -b` takes, by architecture number. A chip's `a` variant has all its opcodes."""
+    """The names that `nvdisasm -b` takes, by number. A chip's `a` variant has all its opcodes."""
     names = sorted(set(re.findall(r"'(SM\d+a?)'", nvidia.run("nvdisasm", "--help").stdout)))
     return dict(sorted({int(name[2:].rstrip("a")): name for name in names}.items()))
 
@@ -44,10 +44,14 @@ def sweep(number, target):
     rng = random.Random(number)
     forms = [opcode | form | IDLE for opcode in range(4096) for form in (0, UNIFORM_FORM)]
     words = [form | fill for form in forms for fill in FILLS]
-    words += safe(form | random_fill(rng) for form in forms for _ in range(12))
+    words += safe(form | random_fill(rng) for form in forms for _ in range(6))
     texts, unrecognised = disassemble(words + real_words(number), target)
-    known = {word & (0xFFF | UNIFORM_FORM) | IDLE for word in {*words, *texts} - unrecognised}
-    words = safe(form | random_fill(rng) for form in sorted(known) for _ in range(RANDOM_FILLS))
+    known = {*words, *texts} - unrecognised
+    # Some formats are unrecognised with most fills. An operation's formats differ in bits 9 to 11.
+    operations = {form & 0x1FF for form in known}
+    words = safe(
+        form | random_fill(rng) for form in forms if form & 0x1FF in operations for _ in range(RANDOM_FILLS)
+    )
     texts |= disassemble(words, target)[0]
     return texts
 
@@ -66,7 +70,7 @@ def explore(texts, others, target):
 
 
 def spellings(opcode, names):
-    """Each way to write the opcode, with its mnemonic: `221` is FADD, and `221+81` with bit 81 set is FHADD."""
+    """The opcode's mnemonics: `221` is FADD, and `221+81` with bit 81 set is FHADD."""
     deciding = [
         bit for bit in FIELDS if any(names.get(word ^ 1 << bit, name) != name for word, name in names.items())
     ]

@@ -50,7 +50,7 @@ def category(opcode: str) -> Category:
 
 
 def effects(statement: Statement, arch: Arch, word: int | None = None) -> Effects:
-    """The statement's effects, or `Action.UNKNOWN` for an opcode, a form or an architecture not in the tables.
+    """The statement's effects, or `Action.UNKNOWN` for an opcode, form or architecture not in the tables.
 
     An unknown statement lists the registers that it names as read; it may read and write any other too.
     A load or store with a memory order (`.STRONG`, `.MMIO`) is `VOLATILE`, and keeps its space and width.
@@ -140,7 +140,7 @@ def _has_fixed_mask(statement: Statement) -> bool:
 
 
 def _masked_predicates(statement: Statement) -> _Names:
-    """`PR` stands for the predicates in the mask that ends the statement; nvdisasm leaves out a mask of 0xff."""
+    """`PR` stands for the predicates in the last operand's mask; nvdisasm leaves out a mask of 0xff."""
     mask = statement.operands[-1]
     bits = mask.value if isinstance(mask, Immediate) and isinstance(mask.value, int) else 0xFF
     prefix = _PREDICATE_FILES.get(statement.opcode, "P")

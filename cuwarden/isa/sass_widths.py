@@ -1,8 +1,8 @@
 """How many registers each operand of a SASS instruction stands for.
 
-A rule gives one width for each operand that is not a predicate, in order; those left over have one register. It
-gives None for a form that it does not know. A width on an address is that of its base register.
-Every width here was seen in `nvdisasm -plr` 13.5, on each of sm_75 to sm_121 that has the instruction.
+A rule gives one width for each operand that is not a predicate, in order; those left over have one register.
+It gives None for a form that it does not know. A width on an address is that of its base register.
+The widths are those that `nvdisasm -plr` 13.5 shows on sm_75 to sm_121.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ def access_bytes(statement: Statement) -> int:
 
 
 def access(statement: Statement) -> Widths:
-    """A load, store or atomic. A 256-bit access names two groups of four, and a mask of the words it moves."""
+    """A load, store or atomic. A 256-bit access names two groups of four, and a mask of words."""
     size, values = access_bytes(statement), _values(statement)
     if not values:
         return None

@@ -19,10 +19,12 @@ from cuwarden.isa.model import (
 )
 from cuwarden.parsers.sass_grammar import Expression
 from cuwarden.parsers.sass_model import ListedSection, ListedSymbol, Listing
+from cuwarden.parsers.sass_statement import with_nan_bits
 
 _NO_BYTES = frozenset({"nobits", "SHT_CUDA_GLOBAL", "SHT_CUDA_SHARED", "SHT_CUDA_LOCAL"})
 
-# The last operand of these is a place in the same section, unless they are `.ABS`. The second row ends at sm_62.
+# The last operand of these is a place in the same section, unless they are `.ABS`.
+# The second set ends at sm_62.
 _BRANCHES = frozenset(
     {"BRA", "BSSY", "CALL", "RET", "LEPC", "ULEPC", "WARPSYNC"}
     | {"CAL", "SSY", "PBK", "PCNT", "PRET", "PEXIT"}
@@ -202,7 +204,7 @@ def _data(image: DraftImage, section: DraftSection, indices: dict[str, int]) -> 
 
 
 def _global(image: DraftImage, symbol: Symbol, line: int) -> Symbol:
-    """The symbol with no local label in it: those become offsets, from its section if nothing else is named."""
+    """The symbol with no local label in it: those become offsets, from its section if need be."""
     if "@srel" not in symbol.name and not _is_local(symbol.name):
         return symbol
     first, *others = symbol.name.split("+")
@@ -242,7 +244,7 @@ def _code(image: DraftImage, section: DraftSection) -> ListedSection:
 
 
 def _resolved(image: DraftImage, section: DraftSection, draft: DraftInstruction) -> Statement:
-    statement = draft.statement
+    statement = draft.statement if draft.high is None else with_nan_bits(draft.statement, draft.low or 0)
     operands = [_without_labels(image, operand, draft.line) for operand in statement.operands]
     if operands and (label := _target(section, draft, operands[-1])):
         operands[-1] = label
@@ -269,6 +271,8 @@ def _target(section: DraftSection, draft: DraftInstruction, last: Operand) -> La
         return None
     if opcode == "WARPSYNC" and "COLLECTIVE" not in statement.modifiers:
         return None
+    if opcode in _FROM_NEXT and isinstance(last, Symbol) and last.part == "relative":
+        last = Symbol(last.name, last.addend + 16)
     if isinstance(last, Immediate) and isinstance(last.value, int):
         return Label(last.value + (draft.offset + 16 if opcode in _FROM_NEXT else 0))
     if (

@@ -94,6 +94,9 @@ def _add(left: Expression, right: Expression) -> Expression:
 
 def _symbol(value: Expression, part: str) -> Symbol:
     """`f + .L_x_1@srel` keeps both names, as `f+.L_x_1@srel`: only a listing knows where the label is."""
+    if value.subtracted == (".",) and len(value.added) == 1 and not (part or value.part or value.offsets):
+        # A distance from this instruction: the base of `BRX` in relocatable code for sm_90.
+        return Symbol(value.added[0], value.number, "relative")
     if value.subtracted or not (value.added or value.offsets) or (part and value.part):
         raise SyntaxFault("a relocation must be a symbol plus an offset")
     names = [*value.added, *(f"{name}@srel" for name in value.offsets)]

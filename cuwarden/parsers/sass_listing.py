@@ -36,6 +36,7 @@ _FUNCTION = re.compile(r"Function\s*:\s*(\S.*)")
 _FATBIN_BANNER = re.compile(r"Fatbin \w+ code:|member \S.*:")
 _CHATTER = re.compile(r"(nvdisasm|cuobjdump) (warning|info)\b")
 _SKIPPED = re.compile(r"\.(debug_|nv_debug|note\.|nv\.merc\.|nv\.capmerc\.|rela?\.)")
+_ENDS_SKIPPING = re.compile(r"\.(section|target|headerflags)\s|[@A-Z][^\"]*;")
 
 _WIDTHS = {".byte": 1, ".short": 2, ".word": 4, ".dword": 8}
 _IGNORED = frozenset({".sectionflags", ".sectionentsize", ".sectionlink", ".local", ".hidden", ".elfabi"})
@@ -119,7 +120,7 @@ class _Reader:
         rest, offset = line[head.end() :], int(head[1], 16) if head[1] else None
         if offset is None and (not rest or self._frame(rest)):
             return
-        if self._skipping and not rest.startswith((".section\t", ".section ", ".target", ".headerflags")):
+        if self._skipping and not _ENDS_SKIPPING.match(rest):
             return
         end = len(rest)
         encoding = None
@@ -272,7 +273,7 @@ class _Reader:
         handle(arguments)
 
     def _header(self, arch: Arch) -> None:
-        """cuobjdump repeats the architecture; otherwise it starts the next of several listings in one file."""
+        """cuobjdump repeats the architecture; otherwise it starts the file's next listing."""
         image = self._image
         if (image.sections or self._skipping) and not image.dumped:
             self.end_image()
@@ -302,7 +303,7 @@ class _Reader:
             self._current().registers = int(match[1])
 
     def _align(self, arguments: tuple[Argument, ...]) -> None:
-        """A section's first `.align` is its own. nvdisasm prints padding as data, so the others move nothing."""
+        """A section's first `.align` is its own. Padding is printed as data, so the others move nothing."""
         section = self._current()
         section.align = section.align or _number(arguments[0])
 

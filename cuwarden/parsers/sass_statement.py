@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
+from dataclasses import replace
 
-from cuwarden.isa.model import Operand, Statement
+from cuwarden.isa.model import Immediate, Operand, Statement
 from cuwarden.parsers import sass_grammar
 from cuwarden.parsers.sass_grammar import SyntaxFault
 
@@ -29,6 +30,16 @@ def _piece(text: str) -> tuple[Operand, ...]:
     if parsed.annotations or not parsed.items:
         raise SyntaxFault("not operands alone")
     return parsed.items
+
+
+def with_nan_bits(statement: Statement, word: int) -> Statement:
+    """nvdisasm prints every NaN alike, also where `FSEL` moves half of a double. The word has its bits."""
+    operands = statement.operands
+    for at, operand in enumerate(operands):
+        if isinstance(operand, Immediate) and operand.text.endswith("NAN"):
+            exact = replace(operand, text=f"{operand.text}({word >> 32 & 0xFFFFFFFF:#x})")
+            operands = (*operands[:at], exact, *operands[at + 1 :])
+    return statement if operands is statement.operands else replace(statement, operands=operands)
 
 
 def annotated_statement(text: str) -> tuple[Statement, tuple[str, ...]]:

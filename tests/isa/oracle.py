@@ -23,7 +23,7 @@ FRAGILE = (0x321, 0x322)
 """ALD and AST, for graphics. Some of their words match two patterns, which stops nvdisasm 13.5 altogether."""
 
 NOT_STRAIGHT = re.compile(
-    r"INVALID|\?|BRA|BRX|JM[PX]|CALL|RET|EXIT|BSSY|BSYNC|BREAK|WARPSYNC|KILL|BPT|LEPC|COLL"
+    r"INVALID|\?|BRA|BRX|JM[PX]|CALL|RET|EXIT|BSSY|BSYNC|BREAK|WARPSYNC|KILL|BPT|LEPC|COLL|RTT|NANOTRAP|__HIR"
 )
 INSTRUCTION = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+([^.\s].*?)\s*;", re.MULTILINE)
 
@@ -177,7 +177,7 @@ def life_ranges_of(path):
 
 
 def life_ranges_of_forms(words, arch):
-    """nvdisasm's life ranges for one word of each form. They take the place of a long kernel's instructions."""
+    """nvdisasm's life ranges for one word of each form. They replace a long kernel's instructions."""
     forms = {
         form_of(text): word
         for word, text in disassemble(words, arch.replace("sm_", "SM"))[0].items()
@@ -198,7 +198,7 @@ def life_ranges_of_forms(words, arch):
 
 
 def form_of(text):
-    """The text without its guard, numbers and signs: instructions of one form have operands of the same widths."""
+    """The text without its guard, numbers and signs: one form has one set of widths."""
     mnemonic, _, operands = re.sub(r"^@\S+\s+|\.reuse", "", text).partition(" ")
     operands = re.sub(r"\b(U?[RPB])\d+", r"\1", re.sub(r"[-~!|]", "", operands))
     return mnemonic, re.sub(r"(?<![\w.])(0x\w+|\d[\d.e+]*)\b", "0", operands)

@@ -18,13 +18,17 @@ from tests import nvidia
 from tests.isa import oracle
 
 HERE = Path(__file__).parent
-LIBRARY_ARCHS = [75, 80, 86, 89, 90, 100, 103, 107, 120, 121]
 large = pytest.mark.large
 
 # Statements, what we list and nvdisasm does not, what it lists and we do not, and why.
 DISAGREEMENTS = [
     ("", r"(def|use) B\d+", "", "-plr has no column for convergence barriers"),
-    ("", r"(def|use) UR([0-3]|6[3-9]|[7-9]\d)", "", "-plr marks none of UR0 to UR3, and few beyond UR62"),
+    (
+        "",
+        r"(def|use) UR([0-3]|6[3-9]|[7-9]\d|\d\d\d)",
+        "",
+        "-plr omits UR0 to UR3, and most beyond UR62",
+    ),
     (r"(P2R|R2P|UP2UR|UR2UP)\b", r"(def|use) U?P\d", "", "-plr does not look inside PR"),
     (r"(CALL|RET)\b", "", ".*", "-plr adds the registers of the calling convention"),
     (r"LD.*, !?P\d$", "", r"def P\d", "-plr marks the predicate that asks for zeros as written"),
@@ -62,8 +66,11 @@ def assert_exact(rows, arch, at_least):
     assert disagreements(rows, Arch.parse(arch)) == ([], [])
 
 
-@pytest.mark.parametrize("number", LIBRARY_ARCHS)
-@pytest.mark.parametrize("library", ["nvjpeg", pytest.param("curand", marks=large)])
+@pytest.mark.parametrize(
+    ("library", "number"),
+    [("nvjpeg", n) for n in (75, 80, 86, 89, 90, 100, 103, 107, 120, 121)]
+    + [pytest.param("curand", n, marks=large) for n in (75, 80, 86, 87, 89, 90, 100, 110, 120)],
+)
 def test_every_form_in_a_library(library, number):
     arch = f"sm_{number}"
     assert_exact(oracle.life_ranges_of_forms(oracle.library_words(library, number), arch), arch, 200)
@@ -115,7 +122,7 @@ def test_triton_matmul_and_attention(arch, tmp_path):
         "sm_90a",
         *(
             pytest.param(f"sm_{a}", marks=large)
-            for a in "75 80 86 87 89 100a 103a 107a 110a 120a 121a".split(" ")
+            for a in ["75", "80", "86", "87", "89", "100a", "103a", "107a", "110a", "120a", "121a"]
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""Writes the cubins of a Triton matmul and attention kernel into a folder: `triton_kernels.py ARCH FOLDER`."""
+"""Compiles a Triton matmul and attention kernel to cubins: `triton_kernels.py ARCH FOLDER`."""
 
 import sys
 from pathlib import Path

@@ -109,15 +109,17 @@ def test_control_flow_samples(name, options):
 
 
 @pytest.mark.parametrize(
-    ("library", "number", "step"),
+    ("library", "number", "count"),
     [
-        ("nvjpeg", 86, 5),
-        *(pytest.param(n, a, 2, marks=large) for n in ("nvjpeg", "curand") for a in (75, 121)),
+        ("nvjpeg", 86, 1),
+        *(pytest.param(n, a, 3, marks=large) for n in ("nvjpeg", "curand") for a in (75, 120)),
     ],
 )
-def test_libraries(library, number, step):
-    cubins = sorted(oracle.library_cubins(library, number), key=lambda path: path.stat().st_size)[:-1:step]
-    assert any([code(assert_matches_cubin(path)) for path in cubins])  # noqa: C419
+def test_libraries(library, number, count):
+    cubins = [path for path in oracle.library_cubins(library, number) if oracle.code_words(path)]
+    assert len(cubins) >= count
+    for path in sorted(cubins, key=lambda path: path.stat().st_size)[:count]:
+        assert code(assert_matches_cubin(path))
 
 
 def test_abi_7(tmp_path):
@@ -135,7 +137,10 @@ def test_abi_7(tmp_path):
 )
 def test_every_style_gives_the_same_code(command):
     path = nvidia.cubin(SOURCE, "sm_90", "-lineinfo")
-    assert code(read(path, *command.split())) == code(read(path))
+    expected = code(read(path))
+    while "-plr" in command and expected[".text.k"][-1][1].opcode == "NOP":  # -plr leaves out the padding
+        expected[".text.k"].pop()
+    assert code(read(path, *command.split())) == expected
 
 
 def test_raw_words(tmp_path):
@@ -158,6 +163,8 @@ def test_calls():
 
 
 def test_jump_table():
+    relocatable = read(nvidia.cubin(nvidia.CASES / "cfi" / "brx.cu", "sm_90", "-rdc=true"))
+    assert [s.operands[-1] for _, s in code(relocatable)[".text.k_brx"] if s.opcode == "BRX"] == [Label(0)]
     listing = read(nvidia.cubin(nvidia.CASES / "cfi" / "brx.cu", "sm_90"))
     (jump,) = [i for i in section(listing, ".text.k_brx").instructions if i.opcode == "BRX"]
     assert (
@@ -238,6 +245,7 @@ DATA = '.section .nv.constant3,"a",@progbits\n'
         (TEXT + "/*0000*/ BRA `(.L_x_9);", 2, 1, ".L_x_9 is not defined"),
         (TEXT + ".size k,(.L_x_1 - k)\nk:\n/*0000*/ NOP;", 2, 1, "cut short"),
         (TEXT + "MOV R1, R2;", 2, 1, "expected a directive"),
+        ('.section .debug_frame,"",@progbits\n/*0000*/ NOP;', 2, 10, "outside any section"),
         (TEXT + TEXT, 2, 10, "listed twice"),
         ("code for sm_80\nFunction : k\n/*0000*/ NOP;", 2, 1, "cut short"),
         ("Fatbin elf code:\n====\n/*0000*/ NOP;", 3, 10, "outside any section"),

@@ -60,9 +60,27 @@ def test_operand(text, expected):
 
 def test_numbers():
     operands = parse_statement("X -0x8, 1, -0.0, 0, 1.5e-05, +INF , -INF , -QNAN").operands
-    assert [repr(operand.value) for operand in operands[:-1]] == "-8 1.0 -0.0 0.0 1.5e-05 inf -inf".split(" ")
+    assert [repr(operand.value) for operand in operands[:-1]] == [
+        "-8",
+        "1.0",
+        "-0.0",
+        "0.0",
+        "1.5e-05",
+        "inf",
+        "-inf",
+    ]
     assert math.isnan(operands[-1].value)
     assert len(set(operands)) == 8
+
+
+def test_the_word_tells_nans_apart():
+    words = [oracle.IDLE | 0x808 | 7 << 87 | bits << 32 for bits in (0x7FC00000, 0x7FF80000)]
+    texts = oracle.disassemble(words, "SM80")[0]
+    assert len(texts) == 2 and len(set(texts.values())) == 1
+    assert [str(parse_statement(texts[word], word).operands[2]) for word in words] == [
+        "+QNAN(0x7fc00000)",
+        "+QNAN(0x7ff80000)",
+    ]
 
 
 def test_guards_and_scheduling():
@@ -72,7 +90,7 @@ def test_guards_and_scheduling():
 
 
 def spelled(text):
-    """Without what the model drops or moves: spaces, commas, `.reuse`, and which side of `|` a suffix is on."""
+    """Without what the model drops or moves: spaces, commas, `.reuse`, and the place of `|`."""
     text = re.sub(r"\((\S+), (\w+)\)", r"\1.\2", text)
     text = re.sub(r"\|([^|]*)\|", r"abs\1", re.sub(r"[ ,]|\.reuse", "", text))
     return text.replace("+0x0]", "]")
