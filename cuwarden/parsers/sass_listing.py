@@ -214,7 +214,7 @@ class _Reader:
             self._frames = frames
 
     def _instruction(self, text: str, offset: int, encoding: str | None) -> None:
-        if self._section is None and not self._image.sections and not self._in_banner:
+        if self._section is None and not (self._image.sections or self._in_banner or self._skipping):
             self._enter(DraftSection(".text", self._line, executable=True, raw=True))
         section = self._current()
         if not section.executable:

@@ -112,7 +112,11 @@ def test_control_flow_samples(name, options):
     ("library", "number", "count"),
     [
         ("nvjpeg", 86, 1),
-        *(pytest.param(n, a, 3, marks=large) for n in ("nvjpeg", "curand") for a in (75, 120)),
+        *(
+            pytest.param(n, a, 1 if n == "curand" else 3, marks=large)
+            for n in ("nvjpeg", "curand")
+            for a in (75, 120)
+        ),
     ],
 )
 def test_libraries(library, number, count):
