@@ -5,6 +5,8 @@
 Each of the 4096 opcodes is tried on each architecture with several operand fills, and bit 91 both ways. Those
 that nvdisasm recognises are tried again with random fills. The words of nvJPEG and cuRAND are added.
 Then each bit of a legal word is flipped, to find the bits beside the opcode that change the mnemonic.
+
+A few formats are legal with so few fills that a run can miss them, so rows already in the table are kept.
 """
 
 import random
@@ -85,8 +87,19 @@ def spellings(opcode, names):
     sys.exit(f"no bits found that tell these apart: {sorted(found)}")
 
 
+def read(path):
+    """(architecture, spelling) to mnemonic."""
+    lines = (line.split(": ") for line in path.read_text().splitlines()[1:])
+    return {
+        (int(number), spelling): name
+        for name, opcodes, numbers in lines
+        for spelling in opcodes.split()
+        for number in numbers.split()
+    }
+
+
 def main():
-    rows = defaultdict(list)
+    table = read(TABLE)
     swept = {(number, target): sweep(number, target) for number, target in targets().items()}
     others = [word for texts in swept.values() for word in examples(texts)]
     for (number, target), texts in swept.items():
@@ -95,7 +108,14 @@ def main():
             names[word & 0xFFF][word] = mnemonic_of(text)
         for opcode, found in names.items():
             for spelling, name in spellings(opcode, found):
-                rows[name, spelling].append(number)
+                table[number, spelling] = name
+    write(table)
+
+
+def write(table):
+    rows = defaultdict(list)
+    for (number, spelling), name in sorted(table.items()):
+        rows[name, spelling].append(number)
     grouped = defaultdict(list)
     for (name, spelling), numbers in sorted(rows.items()):
         grouped[name, " ".join(map(str, numbers))].append(spelling)
