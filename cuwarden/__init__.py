@@ -1,1 +1,58 @@
-"""Static analysis of NVIDIA GPU code."""
+"""Static analysis of NVIDIA GPU code.
+
+Only the names in `__all__`, and the documented attributes of what they return, are public. They are imported
+on first use, so that the command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from cuwarden.errors import CuwardenError, InputError, ParseError, ToolError, UsageError
+from cuwarden.version import __version__
+
+if TYPE_CHECKING:
+    from cuwarden.diff.comparison import compare
+    from cuwarden.program.artifact import Artifact, load
+    from cuwarden.program.extraction import extract
+    from cuwarden.program.inspection import inspect
+    from cuwarden.program.kernel import Kernel
+    from cuwarden.report.rendering import render
+    from cuwarden.toolchain.doctor import doctor
+
+__all__ = [
+    "Artifact",
+    "CuwardenError",
+    "InputError",
+    "Kernel",
+    "ParseError",
+    "ToolError",
+    "UsageError",
+    "__version__",
+    "compare",
+    "doctor",
+    "extract",
+    "inspect",
+    "load",
+    "render",
+]
+
+_HOMES = {
+    "Artifact": "program.artifact",
+    "Kernel": "program.kernel",
+    "compare": "diff.comparison",
+    "doctor": "toolchain.doctor",
+    "extract": "program.extraction",
+    "inspect": "program.inspection",
+    "load": "program.artifact",
+    "render": "report.rendering",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'cuwarden' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"cuwarden.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

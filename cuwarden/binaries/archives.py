@@ -55,7 +55,7 @@ def ar_members(data: Buffer, where: str, read_beside: Callable[[str], Buffer] | 
             name, body = bytes(body[:length]).rstrip(b"\0").decode(errors="replace"), body[length:]
         name = name.removesuffix("/")
         if inline:
-            yield Member(name, partial(memoryview, body))
+            yield Member(name, body.toreadonly)
         elif read_beside is None:
             raise InputError(where, "a thin archive holds only names, so it must be given by its path")
         else:

@@ -99,7 +99,7 @@ def _path(path: Path, name: str, named: bool = False) -> Iterator[Found]:
 def _folder(root: Path, name: str) -> Iterator[Found]:
     """Each file once, however many links lead to it: `libk.so` and `libk.so.1` are one library."""
     seen: set[tuple[int, int]] = set()
-    pending, links = [(root, name.rstrip("/"))], []
+    pending, links = [(root, name.rstrip("/"))], list[tuple[Path, str]]()
     while pending or links:
         path, where = pending.pop() if pending else links.pop(0)
         try:
@@ -110,11 +110,15 @@ def _folder(root: Path, name: str) -> Iterator[Found]:
             children = sorted(path.iterdir()) if stat.S_ISDIR(info.st_mode) else []
         except OSError as error:
             # A dangling link is common in build folders, and hides nothing unless it is named like code.
-            harmless = isinstance(error, FileNotFoundError) and path.suffix not in _DEVICE_SUFFIXES + _HOST_SUFFIXES
+            harmless = (
+                isinstance(error, FileNotFoundError) and path.suffix not in _DEVICE_SUFFIXES + _HOST_SUFFIXES
+            )
             yield Skipped(where, f"cannot be read: {error.strerror}", damaged=not harmless)
             continue
         links += [(child, f"{where}/{child.name}") for child in children if child.is_symlink()]
-        pending += [(child, f"{where}/{child.name}") for child in reversed(children) if not child.is_symlink()]
+        pending += [
+            (child, f"{where}/{child.name}") for child in reversed(children) if not child.is_symlink()
+        ]
         if stat.S_ISREG(info.st_mode):
             yield from _path(path, where)
 

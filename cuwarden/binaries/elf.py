@@ -190,7 +190,9 @@ def read_symbols(data: bytes, sections: list[Section], where: str) -> list[Symbo
                 home = homes[index][0] if home == _SHN_XINDEX else 0
             if home >= len(sections):
                 raise IndexError(home)
-            symbols.append(Symbol(names[at : names.index("\0", at)], info & 0xF, info >> 4, other, home, value, size))
+            symbols.append(
+                Symbol(names[at : names.index("\0", at)], info & 0xF, info >> 4, other, home, value, size)
+            )
     except (ValueError, IndexError):
         raise InputError(where, f"damaged: symbol {len(symbols)} points outside its tables") from None
     return symbols

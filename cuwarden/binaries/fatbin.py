@@ -15,7 +15,9 @@ SIGNATURE = MAGIC + b"\x01\x00\x10\x00"
 """The magic, version 1 and a 16-byte header: what to look for where no section says that a fatbin is there."""
 
 _HEADER = struct.Struct("<4sHHQ")  # magic, version, header size, size of the entries
-_ENTRY = struct.Struct("<H2xIQI8xI8xQ8xQ")  # kind, header, padded and packed sizes, arch, flags, unpacked size
+_ENTRY = struct.Struct(
+    "<H2xIQI8xI8xQ8xQ"
+)  # kind, header, padded and packed sizes, arch, flags, unpacked size
 _KINDS = {1: ImageKind.PTX, 2: ImageKind.SASS, 8: ImageKind.LTO}
 _LZ4, _ZSTD = 0x2000, 0x8000
 _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0x100000, 0x200000  # seen with nvcc 13.5

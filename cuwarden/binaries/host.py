@@ -55,7 +55,9 @@ def _sections(data: Buffer, where: str) -> list[tuple[str, int, int]]:
         file = ELFFile(cast(BinaryIO, _Stream(data)))
         if file["e_shoff"] + file.num_sections() * file["e_shentsize"] > len(data):
             raise InputError(where, "truncated: the ELF section table lies past the end of the file")
-        rows = [(each.name, each["sh_type"], each["sh_offset"], each["sh_size"]) for each in file.iter_sections()]
+        rows = [
+            (each.name, each["sh_type"], each["sh_offset"], each["sh_size"]) for each in file.iter_sections()
+        ]
     except (ELFError, ValueError, OverflowError, AssertionError, KeyError, AttributeError) as error:
         raise InputError(where, f"damaged or truncated ELF file ({error})") from None
     found = [(name, start, start + size) for name, kind, start, size in rows if kind != "SHT_NOBITS" and size]

@@ -82,7 +82,11 @@ def run(program: str | Path, arguments: Sequence[str | Path], cwd: Path | None =
             [path, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=limit, cwd=cwd
         )
     except subprocess.TimeoutExpired:
-        raise ToolError(f"{path.name} did not finish in {limit:g} s; {setting('timeout')} sets the limit") from None
+        raise ToolError(
+            f"{path.name} did not finish in {limit:g} s; {setting('timeout')} sets the limit"
+        ) from None
     except OSError as error:
         raise ToolError(f"{path} could not be started: {error.strerror}") from None
-    return Outcome(done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace"))
+    return Outcome(
+        done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+    )

@@ -1,0 +1,129 @@
+"""A kernel's functions, and the calls between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from cuwarden.cfg import blocks
+from cuwarden.cfg.flow import Flow
+from cuwarden.cfg.graph import Cfg, Code
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from cuwarden.cfg.liveness import Liveness, Summaries
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One site and one function that it may reach."""
+
+    caller: str
+    offset: int
+    callee: str | None
+    """None if unknown. A name that is not among the graph's functions lies outside the image."""
+    indirect: bool
+
+
+class CallGraph:
+    """`functions` maps names to graphs, the kernel first."""
+
+    def __init__(self, root: str, pieces: Iterable[tuple[Flow, Code]], shared_registers: bool) -> None:
+        self.root = root
+        self.shared_registers = shared_registers
+        """SASS functions use one register file; each PTX function has its own."""
+        found = {
+            name: Cfg(name, members, edges, code, self)
+            for flow, code in pieces
+            for name, members, edges in blocks.build(flow)
+        }
+        self.functions: Mapping[str, Cfg] = {root: found.pop(root), **found}
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(
+            Call(cfg.name, block.last, callee, block.transfer.dynamic)
+            for cfg in self.functions.values()
+            for block in cfg.blocks
+            if block.transfer
+            for callee in ((None,) if block.transfer.callees is None else block.transfer.callees)
+        )
+
+    @cached_property
+    def _callees(self) -> dict[str, dict[str, None]]:
+        found: dict[str, dict[str, None]] = {name: {} for name in self.functions}
+        for call in self.calls:
+            if call.callee in found:
+                found[call.caller][call.callee] = None
+        return found
+
+    def callees(self, name: str) -> tuple[str, ...]:
+        """The functions of this graph that one is known to call."""
+        return tuple(self._callees[name])
+
+    @cached_property
+    def bottom_up(self) -> tuple[str, ...]:
+        """The functions that neither recurse nor call one that does, each after its callees."""
+        waiting = {name: len(callees) for name, callees in self._callees.items()}
+        callers: dict[str, list[str]] = {name: [] for name in waiting}
+        for name, callees in self._callees.items():
+            for callee in callees:
+                callers[callee].append(name)
+        order = [name for name, count in waiting.items() if not count]
+        for name in order:
+            for caller in callers[name]:
+                waiting[caller] -= 1
+                if not waiting[caller]:
+                    order.append(caller)
+        return tuple(order)
+
+    @property
+    def recursive(self) -> bool:
+        return len(self.bottom_up) < len(self.functions)
+
+    def deepest(self, frames: Mapping[str, int]) -> int | None:
+        """The largest sum of frames along a chain of calls from the kernel; None under recursion.
+
+        An unresolved call counts as a call to any function that nothing is known to call.
+        """
+        if self.recursive:
+            return None
+        depth: dict[str, int] = {}
+        for name in self.bottom_up:
+            depth[name] = frames[name] + max((depth[callee] for callee in self.callees(name)), default=0)
+        called = {call.callee for call in self.calls}
+        uncalled = [depth[name] for name in self.functions if name not in called and name != self.root]
+        return depth[self.root] + (max(uncalled, default=0) if None in called else 0)
+
+    @cached_property
+    def summaries(self) -> Summaries:
+        from cuwarden.cfg.liveness import Summaries
+
+        return Summaries(self)
+
+    @cached_property
+    def liveness(self) -> Mapping[str, Liveness]:
+        return self.summaries.liveness()
+
+    def to_networkx(self) -> nx.DiGraph[str]:
+        """Nodes are names, with `external`; edges have the call sites' `offsets`, and `indirect`.
+
+        Unresolved calls lead to the node `"?"`.
+        """
+        import networkx as nx
+
+        graph: nx.DiGraph[str] = nx.DiGraph(entry=self.root)
+        graph.add_nodes_from(self.functions, external=False)
+        for call in self.calls:
+            callee = call.callee or "?"
+            if callee not in graph:
+                graph.add_node(callee, external=True)
+            if not graph.has_edge(call.caller, callee):
+                graph.add_edge(call.caller, callee, offsets=[], indirect=False)
+            edge = graph.edges[call.caller, callee]
+            edge["offsets"].append(call.offset)
+            edge["indirect"] |= call.indirect
+        return graph

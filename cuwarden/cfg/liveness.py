@@ -1,0 +1,174 @@
+"""Which registers may still be read, across calls.
+
+SASS clones pass values in whatever registers suit them, so no calling convention is assumed: each function
+is summarised by what it reads, what it lets through and what it may write.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from cuwarden.cfg.blocks import Block, EdgeKind, ExitKind
+from cuwarden.cfg.dataflow import solve
+from cuwarden.cfg.graph import Cfg
+from cuwarden.isa.effects import Action
+from cuwarden.isa.model import Instruction
+
+if TYPE_CHECKING:
+    from cuwarden.cfg.calls import CallGraph
+
+Registers = frozenset[str]
+_NONE: Registers = frozenset()
+_RETURNS = (ExitKind.RETURN, ExitKind.TAIL_CALL)
+
+
+class Step(NamedTuple):
+    """What an instruction, or a whole function, does to registers."""
+
+    reads: Registers
+    kills: Registers
+    """Always written. A predicated write is not here, since the old value may survive."""
+    writes: Registers
+    """Possibly written."""
+
+    def before(self, after: Registers) -> Registers:
+        return self.reads | (after - self.kills)
+
+
+@dataclass(frozen=True, slots=True)
+class Liveness:
+    """`live_in` and `live_out` are indexed by block id."""
+
+    live_in: tuple[Registers, ...]
+    live_out: tuple[Registers, ...]
+    _cfg: Cfg
+
+    def through(self, block: int) -> dict[int, Registers]:
+        """What is live before each instruction of a block, by offset."""
+        summaries, live, found = self._cfg.call_graph.summaries, self.live_out[block], {}
+        for instruction in reversed(self._cfg.instructions(block)):
+            live = found[instruction.offset] = summaries.step(self._cfg, block, instruction).before(live)
+        return dict(reversed(found.items()))
+
+    def before(self, offset: int) -> Registers:
+        return self.through(self._cfg.block_at(offset).id)[offset]
+
+    def after(self, offset: int) -> Registers:
+        block = self._cfg.block_at(offset)
+        return self.live_out[block.id] if offset == block.last else self.before(offset + block.offsets.step)
+
+
+class Summaries:
+    """What each function of a call graph does to its caller's registers."""
+
+    def __init__(self, graph: CallGraph) -> None:
+        self._graph = graph
+        mentioned: dict[str, set[str]] = defaultdict(set)
+        for name, cfg in graph.functions.items():
+            for instruction in cfg.instructions():
+                effects = cfg.code.effects(instruction)
+                mentioned["" if graph.shared_registers else name].update(effects.uses, effects.defs)
+        frozen = {key: frozenset(names) for key, names in mentioned.items()}
+        self._all = {
+            name: frozen.get("" if graph.shared_registers else name, _NONE) for name in graph.functions
+        }
+        # A block's last instruction stays apart, since what a call does is only known at the end.
+        self._bodies = {
+            name: [self._body(cfg, block) for block in cfg.blocks] for name, cfg in graph.functions.items()
+        }
+        self.functions = {name: Step(_NONE, self._all[name], _NONE) for name in graph.functions}
+        if graph.shared_registers:
+            callers = defaultdict(list)
+            for call in graph.calls:
+                callers[call.callee].append(call.caller)
+            order = list(dict.fromkeys([*graph.bottom_up, *graph.functions]))
+            solve(order, lambda name: callers[name] if callers[name] and self._summarise(name) else ())
+
+    def _own_step(self, cfg: Cfg, instruction: Instruction) -> Step:
+        effects = cfg.code.effects(instruction)
+        if effects.action is Action.UNKNOWN:
+            touched = self._all[cfg.name] if self._graph.shared_registers else effects.uses | effects.defs
+            return Step(touched, _NONE, touched)
+        defs = effects.defs
+        return Step(effects.uses, _NONE if instruction.guard else defs, defs)
+
+    def step(self, cfg: Cfg, block: int, instruction: Instruction) -> Step:
+        """For a call, this includes all that the callee does."""
+        own, transfer = self._own_step(cfg, instruction), cfg.blocks[block].transfer
+        is_last = instruction.offset == cfg.blocks[block].last
+        if not (is_last and transfer and transfer.callees != () and self._graph.shared_registers):
+            return own
+        everything = self._all[cfg.name]
+        anything = Step(everything, _NONE, everything)
+        callees = [self.functions.get(name, anything) for name in transfer.callees or ()] or [anything]
+        return Step(
+            own.reads.union(*(callee.reads for callee in callees)),
+            _NONE if transfer.conditional else everything.intersection(*(callee.kills for callee in callees)),
+            own.writes.union(*(callee.writes for callee in callees)),
+        )
+
+    def _body(self, cfg: Cfg, block: Block) -> Step:
+        reads: set[str] = set()
+        kills: set[str] = set()
+        writes: set[str] = set()
+        for instruction in cfg.instructions(block)[:-1]:
+            step = self._own_step(cfg, instruction)
+            reads |= step.reads - kills
+            kills |= step.kills
+            writes |= step.writes
+        return Step(frozenset(reads), frozenset(kills), frozenset(writes))
+
+    def _last_steps(self, cfg: Cfg) -> list[Step]:
+        return [self.step(cfg, block.id, cfg.code.instructions[block.last]) for block in cfg.blocks]
+
+    def _solve(self, cfg: Cfg, at_return: Registers) -> Liveness:
+        bodies, lasts = self._bodies[cfg.name], self._last_steps(cfg)
+        leaving = [at_return if block.exit in _RETURNS else _NONE for block in cfg.blocks]
+        for edge in cfg.edges:
+            if edge.kind is EdgeKind.UNKNOWN:
+                leaving[edge.source] = self._all[cfg.name]
+        live_in, live_out = [_NONE] * len(cfg.blocks), list(leaving)
+
+        def update(index: int) -> tuple[int, ...]:
+            block, old = cfg.blocks[index], live_in[index]
+            live_out[index] = leaving[index].union(*(live_in[each] for each in block.successors))
+            live_in[index] = bodies[index].before(lasts[index].before(live_out[index]))
+            return block.predecessors if live_in[index] != old else ()
+
+        solve(list(dict.fromkeys([*reversed(cfg.order), *range(len(cfg.blocks))])), update)
+        return Liveness(tuple(live_in), tuple(live_out), cfg)
+
+    def _summarise(self, name: str) -> bool:
+        cfg, everything, old = self._graph.functions[name], self._all[name], self.functions[name]
+        steps = [*self._bodies[name], *self._last_steps(cfg)]
+        self.functions[name] = Step(
+            self._solve(cfg, _NONE).live_in[0],
+            everything - self._solve(cfg, everything).live_in[0],
+            _NONE.union(*(step.writes for step in steps)) if cfg.complete else everything,
+        )
+        return self.functions[name] != old
+
+    def liveness(self) -> dict[str, Liveness]:
+        graph, found = self._graph, dict[str, Liveness]()
+        if not graph.shared_registers:
+            return {name: self._solve(cfg, cfg.code.results) for name, cfg in graph.functions.items()}
+        at_return = dict.fromkeys(graph.functions, _NONE)
+        calls = defaultdict(list)
+        for call in graph.calls:
+            calls[call.caller].append(call)
+
+        def update(name: str) -> list[str]:
+            cfg, grown = graph.functions[name], []
+            found[name] = self._solve(cfg, at_return[name])
+            for call in calls[name]:
+                after = found[name].live_out[cfg.block_at(call.offset).id]
+                for callee in list(graph.functions)[1:] if call.callee is None else [call.callee]:
+                    if callee in at_return and not after <= at_return[callee]:
+                        at_return[callee] |= after
+                        grown.append(callee)
+            return grown
+
+        solve(list(dict.fromkeys([*reversed(graph.bottom_up), *graph.functions])), update)
+        return found

@@ -1,0 +1,67 @@
+"""The loop nest, from strongly connected components, so that irreducible loops are found too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from cuwarden.cfg.blocks import Block
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    header: int
+    blocks: tuple[int, ...]
+    """Those of inner loops included."""
+    depth: int
+    """1 for an outermost loop."""
+    entries: tuple[int, ...]
+    """The blocks that can be entered from outside. The header is the first."""
+    parent: int | None
+    """The header of the loop around this one."""
+
+    @property
+    def irreducible(self) -> bool:
+        return len(self.entries) > 1
+
+
+def _cycles(blocks: Sequence[Block], region: list[int]) -> Iterator[set[int]]:
+    """Kosaraju's two passes over the blocks of a region."""
+    unseen, finished = set(region), []
+    for root in region:
+        stack = [(root, iter(blocks[root].successors))] if root in unseen else []
+        unseen.discard(root)
+        while stack:
+            following = next((each for each in stack[-1][1] if each in unseen), None)
+            if following is None:
+                finished.append(stack.pop()[0])
+            else:
+                unseen.remove(following)
+                stack.append((following, iter(blocks[following].successors)))
+    unseen = set(region)
+    for root in reversed(finished):
+        if root not in unseen:
+            continue
+        unseen.remove(root)
+        component = [root]
+        for node in component:
+            joined = [each for each in blocks[node].predecessors if each in unseen]
+            unseen.difference_update(joined)
+            component += joined
+        if len(component) > 1 or root in blocks[root].successors:
+            yield set(component)
+
+
+def find_loops(blocks: Sequence[Block], order: Sequence[int]) -> tuple[Loop, ...]:
+    """`order` is the reachable blocks in reverse postorder. An outer loop comes before its inner ones."""
+    rank = {block: index for index, block in enumerate(order)}
+    loops: list[Loop] = []
+    regions: list[tuple[list[int], int, int | None]] = [(list(order), 1, None)]
+    while regions:
+        region, depth, parent = regions.pop()
+        for members in _cycles(blocks, region):
+            header, *rest = sorted(members, key=rank.__getitem__)
+            doors = [b for b in rest if any(p in rank and p not in members for p in blocks[b].predecessors)]
+            loops.append(Loop(header, tuple(sorted(members)), depth, (header, *doors), parent))
+            regions.append((rest, depth + 1, header))
+    return tuple(sorted(loops, key=lambda loop: rank[loop.header]))

@@ -1,0 +1,93 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from cuwarden.cli.progress import ProgressLine
+
+if TYPE_CHECKING:
+    from cuwarden.program.artifact import Artifact
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+loading = together(
+    click.option(
+        "--kernel",
+        "-k",
+        multiple=True,
+        metavar="GLOB",
+        help="Only these kernels, by mangled or demangled name.",
+    ),
+    click.option("--arch", multiple=True, metavar="sm_90", help="Only these architectures."),
+    click.option(
+        "--isa", type=click.Choice(["sass", "ptx", "all"]), default="all", help="Only this instruction set."
+    ),
+    click.option(
+        "--assemble",
+        multiple=True,
+        metavar="sm_80,sm_90",
+        help="Also take PTX and .cu through ptxas, for physical figures.",
+    ),
+    click.option(
+        "--block-size",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        help="Threads per block for occupancy.  [default: the kernel's own, else 256]",
+    ),
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Processes to use.  [default: every core]",
+    ),
+    click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
+)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True, slots=True)
+class Loading:
+    """The values of the `loading` options."""
+
+    kernel: tuple[str, ...]
+    arch: tuple[str, ...]
+    isa: str
+    assemble: tuple[str, ...]
+    block_size: int | None
+    jobs: int | None
+    no_cache: bool
+
+    def load(self, paths: str | Sequence[str]) -> Artifact:
+        from cuwarden.program.artifact import load
+
+        return load(
+            paths,
+            kernel=self.kernel,
+            arch=self.arch,
+            isa=self.isa,
+            assemble=self.assemble,
+            block_size=self.block_size,
+            cache=not self.no_cache,
+            jobs=self.jobs or _cores(),
+            progress=click.get_current_context().with_resource(ProgressLine()),
+        )

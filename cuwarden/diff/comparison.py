@@ -1,0 +1,205 @@
+"""`compare`: from two builds to the gate's answer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from cuwarden.binaries.image import Image, Skipped
+from cuwarden.diff.gate import Gate
+from cuwarden.diff.judging import Judgement, judge_all
+from cuwarden.diff.pairing import Pair, Side, pair_kernels
+from cuwarden.diff.results import Comparison, Finding, KernelDiff, Severity, Verdict
+from cuwarden.diff.rules import inventory, resources
+from cuwarden.diff.rules.inventory import Build, Inventory, Removal
+from cuwarden.program.artifact import Artifact, Input, as_artifact
+from cuwarden.program.survey import Request, Survey, survey
+
+_VERDICT_RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
+_IDENTICAL = Judgement(Verdict.IDENTICAL, "the same bytes")
+
+
+def compare(
+    base: Artifact | Input | Sequence[Input],
+    head: Artifact | Input | Sequence[Input],
+    *,
+    fail_on: str = "error",
+    max_register_increase: int | None = None,
+    max_instruction_increase_percent: float | None = None,
+) -> Comparison:
+    """Pairs the kernels of two builds, and says what changed in each and whether the gate passes."""
+    gate = Gate(fail_on, max_register_increase, max_instruction_increase_percent)
+    base, head = as_artifact(base), as_artifact(head)
+    builds, skipped = read_builds(base, head)
+    findings = _worst_first(inventory.rules.apply(builds))
+    for artifact, build in ((head, builds.head), (base, builds.base)):
+        # A filter may rightly leave one side empty; an input with no kernels at all is a broken build.
+        excused = (
+            bool(str(artifact.selection)) and not build.damaged and (builds.base.sides or builds.head.sides)
+        )
+        unchecked = any(finding.rule == "not-analysed" for finding in findings) and not build.damaged
+        if not build.sides and not excused and not unchecked:
+            raise artifact.nothing_found(
+                [each for _, found in build.surveys for each in found.skipped] + [*artifact.unread]
+            )
+
+    pairs = pair_kernels(builds.base.sides, builds.head.sides)
+    changed = [
+        (pair.base, pair.head)
+        for pair in pairs
+        if pair.base and pair.head and not _same_bytes(pair.base, pair.head)
+    ]
+    judged = dict(zip((old for old, _ in changed), judge_all(changed, head.settings), strict=True))
+    kernels = [
+        _kernel_diff(pair, judged.get(pair.base) if pair.base else None, builds, gate) for pair in pairs
+    ]
+    kernels.sort(key=_badness)
+    skipped += [each for judgement in judged.values() for each in judgement.skipped]
+    return Comparison(
+        base.name,
+        head.name,
+        tuple(kernels),
+        findings,
+        tuple(dict.fromkeys(skipped)),
+        fail_on,
+        gate.fails(kernels, findings),
+    )
+
+
+def read_builds(base: Artifact, head: Artifact) -> tuple[Inventory, list[Skipped]]:
+    """An image that both sides have is read once, and its kernels need no identity."""
+
+    def content(artifact: Artifact, image: Image) -> Hashable:
+        return image.payload.digest(), image.kind, image.arch, image.triton, artifact.selection
+
+    contents = [[content(artifact, image) for image in artifact.images] for artifact in (base, head)]
+    counts: dict[Hashable, int] = {}
+    for sign, side in zip((1, -1), contents, strict=True):
+        for each in side:
+            counts[each] = counts.get(each, 0) + sign
+    requests = {
+        (each, artifact.settings.block_size): Request(
+            image, artifact.selection, bool(counts[each]), bool(counts[each])
+        )
+        for artifact, side in zip((base, head), contents, strict=True)
+        for image, each in zip(artifact.images, side, strict=True)
+    }
+    surveys: dict[Hashable, Survey] = {}
+    for size in {base.settings.block_size, head.settings.block_size}:
+        keys = [key for key in requests if key[1] == size]
+        surveys.update(
+            zip(
+                keys,
+                survey([requests[key] for key in keys], replace(head.settings, block_size=size)),
+                strict=True,
+            )
+        )
+
+    builds, skipped = [], list[Skipped]()
+    for artifact, side in zip((base, head), contents, strict=True):
+        found, sides, missed = [], list[Side](), list(artifact.unread)
+        for image, each in zip(artifact.images, side, strict=True):
+            key = each, artifact.settings.block_size
+            result, read_as = surveys[key], requests[key].image.id
+            result = replace(
+                result,
+                skipped=tuple(
+                    replace(one, where=one.where.replace(read_as, image.id, 1)) for one in result.skipped
+                ),
+            )
+            found.append((image, result))
+            missed += result.skipped
+            place = artifact.place(image.id)
+            sides += (Side(image, place, each, summary) for summary in result.kernels)
+        builds.append(Build(found, sides, any(each.damaged for each in missed)))
+        skipped += missed
+    return Inventory(*builds), skipped
+
+
+def _same_bytes(base: Side, head: Side) -> bool:
+    old, new = base.summary, head.summary
+    if old.resources.shared_bytes is None or new.resources.shared_bytes is None:  # a listing of code alone
+        return False
+    if base.content == head.content and old.index == new.index:
+        return True
+    launch = base.image.arch == head.image.arch and base.image.triton == head.image.triton
+    return (
+        launch and old.identity is not None and (old.identity, old.resources) == (new.identity, new.resources)
+    )
+
+
+def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: finding.severity.rank))
+
+
+def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, gate: Gate) -> KernelDiff:
+    base, head = pair.base, pair.head
+    side = head or base
+    assert side is not None
+    findings: list[Finding] = []
+    if base and head:
+        judgement = judgement or _IDENTICAL
+        if (
+            judgement.verdict.same
+            and head.summary.imports
+            and (side.image.kind, side.image.arch.number) in builds.changed_exports
+        ):
+            judgement = replace(
+                judgement,
+                verdict=Verdict.UNKNOWN,
+                reason="it uses unlinked device code, and some of that changed",
+            )
+        verdict, reason = judgement.verdict, judgement.reason
+        if verdict is not Verdict.IDENTICAL:
+            figures = resources.Figures(
+                base.summary.resources,
+                head.summary.resources,
+                (base.name, head.name),
+                judgement.attributes,
+                side.image.kind,
+                verdict,
+                reason,
+                gate,
+            )
+            findings = [*judgement.findings, *resources.rules.apply(figures)]
+    elif (builds.head if base else builds.base).damaged:
+        verdict, reason = Verdict.UNKNOWN, "its partner may be in a damaged image"
+    elif base:
+        verdict, reason = Verdict.REMOVED, "only in the base"
+        findings = list(inventory.removal_rules.apply(Removal(base, builds.head)))
+    else:
+        verdict, reason = Verdict.ADDED, "only in the head"
+    return KernelDiff(
+        base.name if base else None,
+        head.name if head else None,
+        base.image.id if base else None,
+        head.image.id if head else None,
+        pair.by,
+        str(side.image.arch),
+        str(side.image.kind),
+        verdict,
+        reason,
+        base.summary.resources if base else None,
+        head.summary.resources if head else None,
+        _worst_first(findings),
+    )
+
+
+def _badness(kernel: KernelDiff) -> tuple[float, ...]:
+    """Sorts the worst first, and keeps the input's order among equals."""
+    if kernel.verdict is Verdict.IDENTICAL:
+        return (1,)
+    counts = [sum(finding.severity is severity for finding in kernel.findings) for severity in Severity]
+    deltas = {field: delta or 0 for field, delta in kernel.deltas.items()}
+    size = max((kernel.base.instructions or 0) if kernel.base else 0, 1)
+    return (
+        -bool(counts[0]),
+        -bool(counts[0] or counts[1]),
+        -counts[0],
+        _VERDICT_RANK[kernel.verdict] if not counts[0] else 0,
+        -max(deltas["spill_store_bytes"] + deltas["spill_load_bytes"], 0),
+        min(deltas["occupancy"], 0),
+        -deltas["stack_bytes"],
+        -deltas["instructions"] / size,
+        -deltas["registers"],
+    )

@@ -1,0 +1,160 @@
+"""Finds each kernel's partner in the other build."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from cuwarden.binaries.image import Image
+from cuwarden.program import names
+from cuwarden.program.survey import Summary
+
+_MOST_WEIGHED = 250_000  # candidate pairs; a larger crowd under one name pairs in order
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Side:
+    """A kernel of one build."""
+
+    image: Image
+    place: str
+    """Where the image lies in its input."""
+    content: Hashable
+    """Equal for images with the same bytes and metadata."""
+    summary: Summary
+
+    @property
+    def name(self) -> str:
+        return self.summary.name
+
+    @property
+    def tuning(self) -> Hashable:
+        return self.image.triton.tuning if self.image.triton else None
+
+    @property
+    def body(self) -> Hashable:
+        return self.summary.identity.code if self.summary.identity else (self.content, self.summary.index)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pair:
+    base: Side | None
+    head: Side | None
+    by: str | None = None
+
+
+Key = Callable[[Side], Hashable]
+
+
+def _variants(name: Key) -> list[Key]:
+    """Kernels of one name pair by their Triton metadata, then by body, then by where they lie, then by likeness."""
+    return [
+        lambda side: (name(side), side.tuning, side.summary.identity or side.body),
+        lambda side: (name(side), side.tuning, side.body),
+        lambda side: (name(side), side.tuning),
+        lambda side: (name(side), side.body),
+        name,
+    ]
+
+
+def _normalised(side: Side) -> str:
+    return names.normalise(side.name)
+
+
+_STAGES: list[tuple[str, Key]] = [
+    ("name", lambda side: (side.content, side.summary.index)),
+    *(("name", key) for key in _variants(lambda side: side.name)),
+    *(("normalised-name", key) for key in _variants(_normalised)),
+    ("body", lambda side: side.summary.identity or side.body),
+    ("body", lambda side: side.body),
+    ("signature", lambda side: names.without_parameters(_normalised(side))),
+]
+
+
+def _distance(base: Side, head: Side) -> tuple[bool, float]:
+    old, new = base.summary.mix or {}, head.summary.mix or {}
+    differing = sum(abs(old.get(opcode, 0) - new.get(opcode, 0)) for opcode in old.keys() | new.keys())
+    shared = base.summary.resources.dynamic_shared_bytes != head.summary.resources.dynamic_shared_bytes
+    # A member of an archive or a file in a folder keeps its name; a fatbin's number in a library may shift.
+    elsewhere = base.place.partition("#")[0] != head.place.partition("#")[0]
+    unlike = differing / (sum(old.values()) + sum(new.values()) + 1)
+    return elsewhere, unlike + 0.1 * shared + 1e-6 * (base.place != head.place)
+
+
+def _closest(bases: list[Side], heads: list[Side]) -> Iterator[tuple[Side, Side]]:
+    if not 1 < len(bases) * len(heads) <= _MOST_WEIGHED:
+        yield from zip(bases, heads, strict=False)
+        return
+    taken: set[Side] = set()
+    for base, head in sorted(
+        ((base, head) for base in bases for head in heads), key=lambda pair: _distance(*pair)
+    ):
+        if base not in taken and head not in taken:
+            taken.update((base, head))
+            yield base, head
+
+
+def _grouped(sides: Sequence[Side], key: Key) -> dict[Hashable, list[Side]]:
+    groups = defaultdict(list)
+    for side in sides:
+        groups[key(side)].append(side)
+    return groups
+
+
+def _leftovers(bases: list[Side], heads: list[Side], pairs: list[Pair]) -> Iterator[tuple[Side, Side]]:
+    """The one kernel left in an image, with the one left in the image that corresponds to it."""
+    partners: dict[Hashable, set[Hashable]] = defaultdict(set)
+    for pair in pairs:
+        if pair.base and pair.head:
+            partners[pair.base.image].add(pair.head.image)
+    matched = {image for images in partners.values() for image in images}
+    lone = {
+        image: group[0]
+        for image, group in _grouped(heads, lambda side: side.image).items()
+        if len(group) == 1
+    }
+    strangers = {side.place: side for image, side in lone.items() if image not in matched}
+    for image, (base, *others) in _grouped(bases, lambda side: side.image).items():
+        if image in partners:
+            candidates = [lone[each] for each in partners[image] if each in lone]
+        elif len(bases) == len(heads) == 1:  # a Triton cache has each kernel in a folder named by a hash
+            candidates = list(strangers.values())
+        else:
+            candidates = [strangers[base.place]] if base.place in strangers and base.place[:1] != "#" else []
+        if len(candidates) == 1 and not others and candidates[0].image in lone:
+            del lone[candidates[0].image]
+            yield base, candidates[0]
+
+
+def _with_suffix(key: Key) -> Key:
+    return lambda side: (side.image.arch, key(side))
+
+
+def _pair_one_arch(bases: list[Side], heads: list[Side]) -> list[Pair]:
+    pairs: list[Pair] = []
+
+    def settle(found: list[Pair]) -> None:
+        pairs.extend(found)
+        for sides, taken in ((bases, {pair.base for pair in found}), (heads, {pair.head for pair in found})):
+            sides[:] = [side for side in sides if side not in taken]
+
+    # `sm_90` may have become `sm_90a`, but where a build has both, each pairs with its like.
+    suffixes = {side.image.arch.suffix for side in (*bases, *heads)}
+    for by, key in _STAGES:
+        for stage in [_with_suffix(key), key] if len(suffixes) > 1 else [key]:
+            others = _grouped(heads, stage)
+            groups = ((group, others.get(name, [])) for name, group in _grouped(bases, stage).items())
+            settle([Pair(base, head, by) for group in groups for base, head in _closest(*group)])
+    settle([Pair(base, head, "leftover") for base, head in _leftovers(bases, heads, pairs)])
+    return pairs + [Pair(base, None) for base in bases] + [Pair(None, head) for head in heads]
+
+
+def pair_kernels(bases: Sequence[Side], heads: Sequence[Side]) -> list[Pair]:
+    """Within each architecture and instruction set."""
+    old, new = (
+        _grouped(sides, lambda side: (side.image.kind, side.image.arch.number)) for sides in (bases, heads)
+    )
+    return [
+        pair for target in {**old, **new} for pair in _pair_one_arch(old.get(target, []), new.get(target, []))
+    ]

@@ -1,0 +1,150 @@
+"""What `compare` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cuwarden.binaries.image import Skipped
+from cuwarden.isa.model import SourceLine
+from cuwarden.program import names
+from cuwarden.program.resources import Resources
+
+DELTA_FIELDS = (
+    "instructions",
+    "registers",
+    "virtual_registers",
+    "stack_bytes",
+    "shared_bytes",
+    "dynamic_shared_bytes",
+    "spill_store_bytes",
+    "spill_load_bytes",
+    "block_size",
+    "occupancy",
+)
+
+
+class Verdict(StrEnum):
+    """From the most changed to the least."""
+
+    UNKNOWN = "unknown"
+    STRUCTURAL = "structural"
+    SEMANTIC = "semantic"
+    REMOVED = "removed"
+    ADDED = "added"
+    EQUIVALENT = "equivalent"
+    IDENTICAL = "identical"
+
+    @property
+    def same(self) -> bool:
+        return self in (Verdict.IDENTICAL, Verdict.EQUIVALENT)
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+    @property
+    def rank(self) -> int:
+        """0 for the worst."""
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """Instructions on one side, each with its offset in `function`."""
+
+    function: str | None = None
+    offsets: tuple[int, ...] = ()
+    instructions: tuple[str, ...] = ()
+    source: SourceLine | None = None
+    loop_depth: int | None = None
+
+
+NO_EVIDENCE = Evidence()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    rule: str
+    severity: Severity
+    message: str
+    count: int = 1
+    """How often the cause occurs in the kernel, as after unrolling."""
+    base: Evidence = NO_EVIDENCE
+    head: Evidence = NO_EVIDENCE
+    waived: bool = False
+
+    @property
+    def source(self) -> SourceLine | None:
+        return self.head.source or self.base.source
+
+    @property
+    def loop_depth(self) -> int | None:
+        return self.base.loop_depth if self.head.loop_depth is None else self.head.loop_depth
+
+
+@dataclass(frozen=True, slots=True)
+class KernelDiff:
+    """The fields of a side on which the kernel does not exist are None."""
+
+    base_name: str | None
+    head_name: str | None
+    base_image: str | None
+    head_image: str | None
+    paired_by: str | None
+    arch: str
+    isa: str
+    verdict: Verdict
+    reason: str
+    """In one line, why it got this verdict."""
+    base: Resources | None
+    head: Resources | None
+    findings: tuple[Finding, ...]
+
+    @property
+    def name(self) -> str:
+        return self.head_name or self.base_name or ""
+
+    @property
+    def demangled(self) -> str:
+        return names.demangle(self.name)
+
+    @property
+    def deltas(self) -> dict[str, float | None]:
+        """Head minus base; None where either is not known."""
+        values = (
+            (field, getattr(self.base, field, None), getattr(self.head, field, None))
+            for field in DELTA_FIELDS
+        )
+        return {
+            field: None if old is None or new is None else round(new - old, 12) for field, old, new in values
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    base: str
+    head: str
+    kernels: tuple[KernelDiff, ...]
+    """Worst first."""
+    findings: tuple[Finding, ...]
+    """Those about the whole artifact."""
+    skipped: tuple[Skipped, ...]
+    fail_on: str
+    gate_failed: bool
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if any(each.damaged for each in self.skipped) else int(self.gate_failed)
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
+
+    def all_findings(self) -> Iterator[Finding]:
+        yield from self.findings
+        for kernel in self.kernels:
+            yield from kernel.findings

@@ -1,0 +1,120 @@
+"""Turns what was found in an input into images: cuts dumps apart, and compiles what needs compiling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuwarden.binaries.cubin import read_cubin
+from cuwarden.binaries.discovery import Fatbin, Source, Text, discover
+from cuwarden.binaries.image import Image, ImageKind, Payload, Skipped
+from cuwarden.binaries.sniff import Format, decode
+from cuwarden.errors import InputError
+from cuwarden.isa.arch import Arch
+from cuwarden.parsers.ptx_outline import outline, split_modules
+from cuwarden.toolchain import compilers
+
+DEFAULT_ARCH = Arch(80)
+"""For CUDA source, when no architecture is asked for."""
+
+_DUMP_PART = re.compile(r"^(?:member .*:\s*)?Fatbin (\w+) code:", re.MULTILINE)
+_LISTING_START = re.compile(
+    r"^[ \t]*(?:code for sm_|(?:\.target[ \t].*\s+)?(?:\.headerflags[ \t].*\s+)?\.elftype\b)", re.MULTILINE
+)
+_LISTING_ARCH = re.compile(r"(?:code for|\.target)\s+sm_(\d{2,3})([af]?)\b|EF_CUDA_SM(\d{2,3})\b")
+_HAS_CODE = re.compile(r"/\*[0-9a-f]{4,}\*/|Function :")
+
+
+def read_input(
+    source: Path | bytes, name: str, assemble: Sequence[Arch], assumed: Sequence[Arch]
+) -> Iterator[Image | Fatbin | Skipped]:
+    """`assumed` stands in for an architecture that the input does not state."""
+    for found in discover(source, name):
+        if isinstance(found, Source):
+            yield from _compiled(found, assemble or assumed or [DEFAULT_ARCH])
+            continue
+        for each in _text_images(found, assumed) if isinstance(found, Text) else [found]:
+            yield each
+            if isinstance(each, Image) and each.kind is ImageKind.PTX:
+                yield from (_assembled(each, arch) for arch in assemble)
+
+
+def _compiled(source: Source, archs: Sequence[Arch]) -> Iterator[Image | Skipped]:
+    for arch in archs:
+        try:
+            text = compilers.compile_cuda(source.path or source.data, arch, source.id)
+        except InputError as error:
+            yield Skipped.of(error)
+        else:
+            image = Image(f"{source.id}#{arch}.ptx", ImageKind.PTX, arch, Payload(text))
+            yield image
+            yield _assembled(replace(image, id=source.id), arch)
+
+
+def _assembled(image: Image, arch: Arch) -> Image | Skipped:
+    name = f"{image.id}#{arch}"
+    if not image.arch.ptx_runs_on(arch.number):
+        return Skipped(name, f"PTX for {image.arch} cannot be assembled for {arch}", damaged=True)
+    # Code for one chip or family is assembled as such, whether or not the suffix was asked for.
+    target = Arch(arch.number, arch.suffix or image.arch.suffix)
+    try:
+        cubin = compilers.assemble_ptx(decode(image.read()).encode("ascii", "replace"), target, image.id)
+        read_cubin(cubin, name)
+    except InputError as error:
+        return Skipped.of(error)
+    return Image(name, ImageKind.SASS, target, Payload(cubin), triton=image.triton)
+
+
+def _cut(text: str, pattern: re.Pattern[str], first_line: int = 1) -> Iterator[tuple[int, str]]:
+    """Pieces that each start at a match, with their first line numbers."""
+    starts = sorted({0, *(match.start() for match in pattern.finditer(text))})
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
+        yield first_line, text[start:end]
+        first_line += text.count("\n", start, end)
+
+
+def _pieces(found: Text) -> Iterator[tuple[Format, int, str]]:
+    for line, part in _cut(found.text, _DUMP_PART) if found.format is Format.DUMP else [(1, found.text)]:
+        banner = _DUMP_PART.match(part)
+        if found.format is Format.PTX or (banner and banner[1] == "ptx" and ".version" in part):
+            yield from ((Format.PTX, line + first - 1, text) for first, text in split_modules(part))
+        else:
+            listings = _cut(part, _LISTING_START, line)
+            yield from ((Format.LISTING, first, text) for first, text in listings if _HAS_CODE.search(text))
+
+
+def _text_images(found: Text, assumed: Sequence[Arch]) -> Iterator[Image | Skipped]:
+    pieces = list(_pieces(found))
+    if not pieces and found.format is Format.PTX:
+        yield Skipped(found.id, "holds no PTX module", damaged=True)
+    for number, (kind, line, text) in enumerate(pieces, 1):
+        name = f"{found.id}#{number}" if len(pieces) > 1 else found.id
+        is_listing = kind is Format.LISTING
+        try:
+            arch = _listing_arch(text, name, assumed) if is_listing else _ptx_arch(text, found.id, line)
+        except InputError as error:
+            yield Skipped.of(error)
+        else:
+            image_kind = ImageKind.SASS if is_listing else ImageKind.PTX
+            yield Image(name, image_kind, arch, Payload(text.encode()), is_listing, found.triton, line)
+
+
+def _ptx_arch(text: str, where: str, line: int) -> Arch:
+    try:
+        return outline(text, where, line).arch
+    except InputError:
+        from cuwarden.parsers.ptx import parse_ptx
+
+        parse_ptx(text, where, line)  # the grammar says better where the fault is
+        raise
+
+
+def _listing_arch(text: str, where: str, assumed: Sequence[Arch]) -> Arch:
+    head = text[:4096]
+    if match := _LISTING_ARCH.search(head):
+        return Arch(int(match[1] or match[3]), match[2] or "a" * ("EF_CUDA_ACCELERATORS" in head))
+    if len(assumed) != 1:
+        raise InputError(where, "the listing does not say its architecture; give it with --arch")
+    return assumed[0]

@@ -1,0 +1,103 @@
+"""What the rest of cuwarden asks of an opened image, whatever its instruction set."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from cuwarden.binaries.image import Image
+from cuwarden.cfg.calls import CallGraph
+from cuwarden.program.resources import Resources
+
+DRIVER_FUNCTIONS = frozenset({"vprintf", "malloc", "free", "__assertfail", "__profile", "vfprintf"})
+"""Undefined in every image that calls them, and supplied when it is loaded."""
+
+
+def digest(*parts: object) -> bytes:
+    """Of bytes, or of values whose `repr` is lossless."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else repr(part).encode(errors="backslashreplace")
+        hashed.update(len(data).to_bytes(8, "little"))
+        hashed.update(data)
+    return hashed.digest()[:20]
+
+
+class Identity(NamedTuple):
+    """A kernel at the tier of bytes. Two with equal identities and resources are identical."""
+
+    code: bytes
+    """Of the kernel and its callees, whatever they are called."""
+    context: bytes | None
+    """Of its attributes, and of all data that it might reach. None if the input lacks them."""
+
+
+class Reference(NamedTuple):
+    """An address stored in a variable."""
+
+    offset: int
+    name: str
+    addend: int
+    form: str
+
+
+@dataclass(frozen=True, slots=True)
+class Datum:
+    """A variable."""
+
+    name: str
+    space: str
+    size: int | None
+    contents: bytes = b""
+    """Its initial value, without trailing zeros."""
+    references: tuple[Reference, ...] = ()
+    traits: str = ""
+    """All else that tells it from another: being managed, or defined elsewhere."""
+    type: str = ""
+    """For display only."""
+
+
+@dataclass(frozen=True, slots=True)
+class Linkage:
+    """What joins an unlinked image to others, by normalised name."""
+
+    exports: Mapping[str, bytes]
+    """A digest of each function and variable that others may use."""
+    imports: frozenset[str]
+    unreached: frozenset[str]
+    """The exported functions that none of the image's own kernels reaches."""
+
+
+NO_LINKAGE = Linkage({}, frozenset(), frozenset())
+
+
+class Module(Protocol):
+    """Kernels are known by their position in `names`."""
+
+    image: Image
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def toolchain(self) -> str | None: ...
+
+    @property
+    def linkage(self) -> Linkage: ...
+
+    def figures(self, kernel: int) -> Resources: ...
+
+    def mix(self, kernel: int) -> dict[str, int] | None:
+        """Instruction counts by opcode."""
+
+    def attributes(self, kernel: int) -> Mapping[str, str] | None:
+        """All that governs a launch, in words. None if the input lacks it."""
+
+    def identity(self, kernel: int) -> Identity: ...
+
+    def imports(self, kernel: int) -> frozenset[str]:
+        """What the kernel needs from another image, the driver's functions aside."""
+
+    def call_graph(self, kernel: int) -> CallGraph: ...

@@ -1,0 +1,43 @@
+"""Unpacks and parses images, and keeps only the last few open: a library can unpack to gigabytes."""
+
+from __future__ import annotations
+
+import functools
+
+from cuwarden.binaries.cubin import read_cubin
+from cuwarden.binaries.image import Image, ImageKind
+from cuwarden.binaries.sniff import decode
+from cuwarden.errors import InputError
+from cuwarden.program.cache import Cache
+from cuwarden.program.module import Module
+
+
+def open_image(image: Image, cache: Cache | None) -> Module:
+    if image.kind is ImageKind.PTX:
+        return _open_ptx(image)
+    from cuwarden.program.sass_module import SassModule
+
+    if not image.is_listing:
+        return SassModule(image, read_cubin(image.read(), image.id), cache)
+    from cuwarden.parsers.sass import parse_listing
+    from cuwarden.program.listings import as_cubin
+
+    listings = parse_listing("\n" * (image.first_line - 1) + decode(image.read()), image.id)
+    if len(listings) != 1:
+        raise InputError(image.id, f"expected the listing of one image, and found {len(listings)}")
+    cubin, code = as_cubin(listings[0], image.arch, image.id)
+    return SassModule(image, cubin, cache, code)
+
+
+def _open_ptx(image: Image) -> Module:
+    from cuwarden.parsers.ptx import parse_ptx
+    from cuwarden.program.ptx_module import PtxKernels
+
+    text = decode(image.read())
+    modules = parse_ptx(text, image.id, image.first_line)
+    if len(modules) != 1:
+        raise InputError(image.id, f"expected one PTX module, and found {len(modules)}")
+    return PtxKernels(image, modules[0], text[:1024])
+
+
+opened = functools.lru_cache(maxsize=4)(open_image)

@@ -1,0 +1,294 @@
+"""The kernels of a PTX module."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from cuwarden.binaries.image import Image
+from cuwarden.cfg.calls import CallGraph
+from cuwarden.cfg.flow import Flow
+from cuwarden.cfg.ptx_flow import callee_operand, ptx_flow
+from cuwarden.isa import ptx
+from cuwarden.isa.effects import Effects
+from cuwarden.isa.model import Instruction, Operand, Symbol, symbols_in
+from cuwarden.parsers import ptx_model
+from cuwarden.parsers.ptx_model import PtxFunction, Variable
+from cuwarden.program import launch_attributes, names
+from cuwarden.program.module import DRIVER_FUNCTIONS, Identity, Linkage, digest
+from cuwarden.program.resources import Resources
+
+_RELEASE = re.compile(r"Cuda compilation tools, release [\d.]+, V([\d.]+)")
+_DIRECTIVES = {
+    "maxntid": launch_attributes.MAX_THREADS,
+    "reqntid": launch_attributes.REQUIRED_THREADS,
+    "maxnreg": launch_attributes.REGISTER_CAP,
+    "reqnctapercluster": launch_attributes.CLUSTER_SHAPE,
+    "minnctapersm": "min blocks per multiprocessor",
+}
+_PRIVATE_SPACES = ("param", "reg", "local", "shared")
+"""No other kernel, and no host code, can know these by name."""
+
+
+class PtxCode:
+    """One function."""
+
+    def __init__(self, function: PtxFunction, module: ptx_model.PtxModule) -> None:
+        self.function, self._module = function, module
+        self.body = function.instructions or ()
+        self.results = frozenset(each.name for each in function.results if each.space == "reg")
+        self.variables = {
+            each.name: each for each in (*function.parameters, *function.results, *function.variables)
+        }
+        self._effects: dict[int, Effects] = {}
+
+    @cached_property
+    def instructions(self) -> Mapping[int, Instruction]:
+        return dict(enumerate(self.body))
+
+    def effects(self, instruction: Instruction) -> Effects:
+        key = id(instruction.statement)
+        if (found := self._effects.get(key)) is None:
+            found = self._effects[key] = ptx.effects(instruction.statement)
+        return found
+
+    @cached_property
+    def flow(self) -> Flow:
+        return ptx_flow(self.function, self._module)
+
+    @cached_property
+    def mentions(self) -> list[str]:
+        """The symbols that it names, in order."""
+        statements = {id(each.statement): each.statement for each in self.body}.values()
+        found = [symbol.name for each in statements for symbol in symbols_in(each.operands)]
+        found += [
+            symbol.name for each in self.function.variables for symbol in symbols_in(each.initializer or ())
+        ]
+        return list(
+            dict.fromkeys(found + [name for each in self.function.call_targets.values() for name in each])
+        )
+
+
+class Reach(NamedTuple):
+    codes: list[PtxCode]
+    variables: list[Variable]
+    """Those declared outside any function."""
+    imports: frozenset[str]
+
+
+def declaration(variable: Variable) -> str:
+    """All but its name and value."""
+    extern = "extern " * (variable.linkage == "extern")
+    return " ".join(
+        [f"{extern}{variable.space} {variable.type}[{variable.size}]/{variable.align}", *variable.attributes]
+    )
+
+
+def _laid_out(variables: Iterable[Variable]) -> int:
+    end = 0
+    for variable in variables:
+        end += -end % max(variable.align, 1) + (variable.size or 0) if variable.size else 0
+    return end
+
+
+class PtxKernels:
+    def __init__(self, image: Image, module: ptx_model.PtxModule, head: str) -> None:
+        self.image, self.module = image, module
+        self._codes = {
+            name: PtxCode(function, module)
+            for name, function in module.functions.items()
+            if function.instructions is not None
+        }
+        self._reach: dict[str, Reach] = {}
+        self._values: dict[int, bytes] = {}
+        self.names: Sequence[str] = [name for name, code in self._codes.items() if code.function.is_kernel]
+        release = _RELEASE.search(head)
+        self.toolchain = release[1] if release else f"PTX ISA {module.version[0]}.{module.version[1]}"
+
+    def defined(self, name: str) -> PtxCode | None:
+        return self._codes.get(self.module.aliases.get(name, name))
+
+    @cached_property
+    def address_taken(self) -> list[str]:
+        """The device functions that something names without calling them, by normalised name."""
+        operands: list[Sequence[Operand]] = [
+            variable.initializer or () for variable in self.module.variables.values()
+        ]
+        for code in self._codes.values():
+            operands += [variable.initializer or () for variable in code.function.variables]
+            operands += [
+                [
+                    operand
+                    for operand in each.operands
+                    if each.opcode != "call" or operand is not callee_operand(each)
+                ]
+                for each in code.body
+            ]
+        codes = (self.defined(symbol.name) for each in operands for symbol in symbols_in(each))
+        found = {code.function.name for code in codes if code and not code.function.is_kernel}
+        return sorted(found, key=lambda name: (names.normalise(name), name))
+
+    def reach(self, start: str) -> Reach:
+        if start not in self._reach:
+            codes, variables, imports = dict[str, PtxCode](), dict[str, Variable](), set[str]()
+            pending = [start]
+            for name in pending:
+                code, variable = self.defined(name), self.module.variables.get(name)
+                if code and code.function.name not in codes:
+                    codes[code.function.name] = code
+                    pending += [each for each in code.mentions if each not in code.variables]
+                    if any(transfer.callees is None for transfer in code.flow.transfers.values()):
+                        pending += self.address_taken
+                elif variable and name not in variables:
+                    variables[name] = variable
+                    pending += [symbol.name for symbol in symbols_in(variable.initializer or ())]
+                external = (
+                    variable.linkage == "extern" and variable.space != "shared" if variable else not code
+                )
+                if external and name not in DRIVER_FUNCTIONS and (variable or name in self.module.functions):
+                    imports.add(names.normalise(name))
+            self._reach[start] = Reach(list(codes.values()), list(variables.values()), frozenset(imports))
+        return self._reach[start]
+
+    def codes(self, kernel: int) -> list[PtxCode]:
+        return self.reach(self.names[kernel]).codes
+
+    def imports(self, kernel: int) -> frozenset[str]:
+        return self.reach(self.names[kernel]).imports
+
+    def call_graph(self, kernel: int) -> CallGraph:
+        return CallGraph(
+            self.names[kernel], [(code.flow, code) for code in self.codes(kernel)], shared_registers=False
+        )
+
+    def mix(self, kernel: int) -> dict[str, int]:
+        return dict(
+            Counter(each.statement.opcode for code in self.codes(kernel) for each in code.body).most_common()
+        )
+
+    def figures(self, kernel: int) -> Resources:
+        codes, variables, imports = self.reach(self.names[kernel])
+        frames = {
+            code.function.name: _laid_out(each for each in code.function.variables if each.space == "local")
+            for code in codes
+        }
+        simple = len(codes) == 1 and self.names[kernel] not in codes[0].mentions
+        stack = frames[self.names[kernel]] if simple else self.call_graph(kernel).deepest(frames)
+        unbounded = stack is None or "alloca" in self.mix(kernel)
+        used = {each.name for each in variables}
+        declared = [each for name, each in self.module.variables.items() if name in used]
+        for code in codes:
+            mentioned = set(code.mentions)
+            declared += [each for each in code.function.variables if each.name in mentioned]
+        directives = codes[0].function.directives
+        return Resources(
+            instructions=sum(len(code.body) for code in codes),
+            virtual_registers=sum(len(code.function.registers) for code in codes),
+            stack_bytes=None if unbounded or imports else stack,
+            stack_unbounded=unbounded,
+            shared_bytes=_laid_out(each for each in declared if each.space == "shared"),
+            max_threads=math.prod(directives["maxntid"]) if "maxntid" in directives else None,
+            required_threads=math.prod(directives["reqntid"]) if "reqntid" in directives else None,
+            max_registers=next(iter(directives.get("maxnreg", ())), None),
+        )
+
+    def attributes(self, kernel: int) -> Mapping[str, str]:
+        module, function = self.module, self._codes[self.names[kernel]].function
+        found = {launch_attributes.PARAMETERS: f"({', '.join(map(_parameter, function.parameters))})"}
+        for name, values in sorted(function.directives.items()):
+            padded = (*values, 1, 1)[:3] if name in ("maxntid", "reqntid", "reqnctapercluster") else values
+            found[_DIRECTIVES.get(name, f".{name}")] = " x ".join(map(str, padded)) or "yes"
+        pointers = [
+            f"{index}: {' '.join(each.attributes)}"
+            for index, each in enumerate(function.parameters)
+            if each.attributes
+        ]
+        pragmas = [
+            *module.pragmas,
+            *(text for code in self.codes(kernel) for _, text in code.function.pragmas),
+        ]
+        options = [each for each in module.target_options if each != "debug"]
+        # Before ISA 1.4, `div`, `sqrt` and their like with no rounding modifier mean something else.
+        options += ["ISA before 1.4"] * (module.version < (1, 4)) + [f"{module.address_size}-bit"]
+        optional = {"parameter attributes": pointers, "pragmas": sorted(pragmas), "target": options}
+        return found | {name: ", ".join(values) for name, values in optional.items() if values}
+
+    def value_digest(self, variable: Variable) -> bytes:
+        """Of its declaration and initial value, with the names in that left out."""
+        if id(variable) not in self._values:
+            items = variable.initializer or ()
+            plain = [(item.addend, item.part) if isinstance(item, Symbol) else str(item) for item in items]
+            self._values[id(variable)] = digest(declaration(variable), plain)
+        return self._values[id(variable)]
+
+    def _digests(self, start: str) -> Identity:
+        codes, variables, _ = self.reach(start)
+        # Functions and private variables go by the order in which they are met, the rest by name.
+        outer = {code.function.name: f"function{index}" for index, code in enumerate(codes)}
+        outer |= {alias: outer[name] for alias, name in self.module.aliases.items() if name in outer}
+        outer |= {each.name: f"variable{index}" for index, each in enumerate(variables)}
+        parts: list[object] = []
+        data = [(each, outer) for each in variables]
+        for code in codes:
+            function = code.function
+            signature = [*function.parameters, *function.results]
+            used = signature + [code.variables[name] for name in code.mentions if name in code.variables]
+            scope = outer | {each.name: f"own{index}" for index, each in reversed(list(enumerate(used)))}
+            texts = {
+                key: each.canonical(scope)
+                for key, each in {id(i.statement): i.statement for i in code.body}.items()
+            }
+            parts.append("\n".join([texts[id(each.statement)] for each in code.body]))
+            parts += [
+                [(each.offset, each.targets) for each in code.body if each.targets],
+                sorted(function.registers.items()),
+            ]
+            parts += [function.pragmas, function.prototypes, sorted(function.directives.items())]
+            parts += [[each.name for each in signature if each.space == "reg"], len(function.parameters)]
+            parts.append(
+                {at: [scope.get(name, name) for name in each] for at, each in function.call_targets.items()}
+            )
+            data += [(each, scope) for each in used]
+        context: list[object] = [
+            names.normalise(code.function.name) for code in codes[1:] if self._is_pointed_to(code)
+        ]
+        for variable, scope in data:
+            nameless = variable.space in _PRIVATE_SPACES or names.is_anonymous(variable.name)
+            context += ["" if nameless else names.normalise(variable.name), self.value_digest(variable)]
+            context.append(
+                [scope.get(each.name, each.name) for each in symbols_in(variable.initializer or ())]
+            )
+        return Identity(digest(*parts), digest(*context))
+
+    def _is_pointed_to(self, code: PtxCode) -> bool:
+        return code.function.name in self.address_taken
+
+    def identity(self, kernel: int) -> Identity:
+        code, context = self._digests(self.names[kernel])
+        return Identity(code, digest(context, self.attributes(kernel)))
+
+    @property
+    def linkage(self) -> Linkage:
+        reached = {code.function.name for name in self.names for code in self.reach(name).codes}
+        functions = [
+            name
+            for name, code in self._codes.items()
+            if code.function.linkage and not code.function.is_kernel
+        ]
+        variables = [
+            name for name, each in self.module.variables.items() if each.linkage not in ("", "extern")
+        ]
+        return Linkage(
+            {names.normalise(name): digest(self._digests(name)) for name in functions + variables},
+            frozenset[str]().union(*(self.reach(name).imports for name in self._codes)),
+            frozenset(names.normalise(name) for name in functions if name not in reached),
+        )
+
+
+def _parameter(variable: Variable) -> str:
+    natural = variable.align == variable.size or variable.size is None
+    return f"{variable.size or variable.type}" + ("" if natural else f" aligned {variable.align}")

@@ -1,0 +1,300 @@
+"""One SASS code section, read as words where that is enough and as text where it is not."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cuwarden.binaries import elf, relocations
+from cuwarden.binaries.cubin import Cubin
+from cuwarden.binaries.lines import Rows
+from cuwarden.cfg import sass_flow
+from cuwarden.cfg.flow import Flow
+from cuwarden.errors import InputError
+from cuwarden.isa import sass_opcodes
+from cuwarden.isa import word as words
+from cuwarden.isa.arch import Arch
+from cuwarden.isa.effects import Effects
+from cuwarden.isa.model import (
+    Address,
+    Constant,
+    Immediate,
+    Instruction,
+    Label,
+    Operand,
+    Register,
+    Statement,
+    Symbol,
+)
+from cuwarden.program.cache import Cache
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_NOP = bytes.fromhex("1879")
+_LOCAL_ACCESSES = frozenset({words.LDL, words.STL, words.STL_UNIFORM})
+
+
+class LocalAccess(NamedTuple):
+    offset: int
+    is_store: bool
+    width: int
+    register: int
+    """The first one stored or loaded."""
+    slot: int | None
+    """Its distance from the stack pointer, if the address is no more than that."""
+
+
+class SassCode:
+    """What cubins and listings have in common."""
+
+    results: frozenset[str] = frozenset()
+
+    def __init__(self, arch: Arch, facts: Callable[[], sass_flow.SectionFacts]) -> None:
+        self.arch = arch
+        self._facts = facts
+        self._effects: dict[tuple[int, int], Effects] = {}
+
+    def effects(self, instruction: Instruction) -> Effects:
+        key = id(instruction.statement), (instruction.word or 0) & words.OPERATION_MASK
+        if (found := self._effects.get(key)) is None:
+            from cuwarden.isa import sass
+
+            found = self._effects[key] = sass.effects(instruction.statement, self.arch, instruction.word)
+        return found
+
+
+class WordCode(SassCode):
+    """A section of a cubin."""
+
+    def __init__(
+        self,
+        cubin: Cubin,
+        section: int,
+        arch: Arch,
+        facts: Callable[[], sass_flow.SectionFacts],
+        lines: Callable[[], Mapping[int, Rows]],
+        cache: Cache | None,
+    ) -> None:
+        super().__init__(arch, facts)
+        self._cubin, self._section, self._lines, self._cache = cubin, section, lines, cache
+        self._bytes = cubin.contents(section)
+        if len(self._bytes) % words.SIZE or not self._bytes:
+            raise InputError(
+                cubin.where, f"damaged: {cubin.sections[section].name} is not whole instructions"
+            )
+        self._halves = np.frombuffer(self._bytes, "<u8")
+        self._statements: list[Statement] | None = None
+        end = len(self._bytes)
+        while end > words.SIZE and self._bytes[end - words.SIZE : end - words.SIZE + 2] == _NOP:
+            end -= words.SIZE
+        last = self._word(end - words.SIZE)
+        idles = words.opcode(last) == words.BRA and not words.is_conditional(last)
+        idles = idles and words.relative_target(last, end - words.SIZE, arch) == end - words.SIZE
+        self.offsets = range(0, end, words.SIZE)
+        self.padding = end - words.SIZE if idles else None
+        self.count = len(self.offsets) - idles
+
+    def _word(self, offset: int) -> int:
+        return int.from_bytes(self._bytes[offset : offset + words.SIZE], "little")
+
+    @cached_property
+    def _opcodes(self) -> NDArray[np.uint16]:
+        first: NDArray[np.uint16] = np.frombuffer(self._bytes, "<u2")[: 8 * len(self.offsets) : 8]
+        return first & np.uint16(words.OPCODE_MASK)
+
+    def select(self, opcodes: frozenset[int]) -> Iterator[tuple[int, int]]:
+        """The offset and word of each instruction with one of these opcodes."""
+        for index in _opcode_filter(opcodes).take(self._opcodes).nonzero()[0].tolist():
+            yield index * words.SIZE, self._word(index * words.SIZE)
+
+    def mix(self) -> dict[str, int]:
+        halves = self._halves[: 2 * self.count]
+        return sass_opcodes.census(halves[::2], halves[1::2], self.arch)
+
+    @cached_property
+    def flow(self) -> Flow:
+        decoded = sass_flow.decode_words(self.select(sass_flow.FLOW_OPCODES), self.arch)
+        return sass_flow.sass_flow(self.offsets, self.padding, decoded, self._facts())
+
+    def local_accesses(self) -> Iterator[LocalAccess]:
+        for offset, word in self.select(_LOCAL_ACCESSES):
+            is_store = words.opcode(word) != words.LDL
+            register = words.register_b(word) if is_store else words.register_d(word)
+            plain = words.register_a(word) == words.STACK_POINTER and not words.is_uniform_form(word)
+            yield LocalAccess(
+                offset,
+                is_store,
+                words.access_bytes(word),
+                register,
+                words.access_offset(word) if plain else None,
+            )
+
+    def first_destination(self, offset: int) -> int:
+        """Bits 16 to 23 hold something else in instructions that have no destination, so this may be too many."""
+        return words.register_d(self._word(offset))
+
+    @cached_property
+    def words(self) -> list[int]:
+        return [self._word(offset) for offset in self.offsets]
+
+    @cached_property
+    def instructions(self) -> Mapping[int, Instruction]:
+        prefetch([self])
+        statements = dict(zip(self.offsets, self._statements or (), strict=True))
+        for offset, word in self.select(words.PC_RELATIVE):
+            target = words.relative_target(word, offset, self.arch)
+            if target is not None:
+                statements[offset] = _with_label(statements[offset], target)
+        for relocation in self._cubin.relocations(self._section):
+            offset = relocation.offset - relocation.offset % words.SIZE
+            if offset in statements:
+                statements[offset] = self._relocated(statements[offset], relocation)
+        rows, tables = self._lines().get(self._section, []), self._facts().tables
+        starts = [start for start, _ in rows]
+        return {
+            offset: Instruction(
+                offset,
+                statement,
+                rows[at - 1][1] if rows and (at := bisect_right(starts, offset)) else None,
+                word,
+                tables.get(offset),
+            )
+            for (offset, statement), word in zip(statements.items(), self.words, strict=True)
+        }
+
+    def _relocated(self, statement: Statement, relocation: elf.Relocation) -> Statement:
+        """Puts the symbol in the operand that the relocation fills, or after the last if that is unclear."""
+        field, name = relocations.field(relocation), self._cubin.symbols[relocation.symbol].name
+        part = field.part if field else f"relocation{relocation.type}"
+        symbol = Symbol(name, relocations.addend(relocation, self._bytes), part)
+        kinds: tuple[type, ...] = (Immediate, Address, Constant) if field else ()
+        if relocation.type in relocations.CONSTANT_FIELDS:
+            kinds = (Constant,)
+        elif relocation.type in relocations.ADDRESS_FIELDS:
+            kinds = (Address,)
+        operands = list(statement.operands)
+        places = (
+            index for kind in kinds for index, operand in enumerate(operands) if isinstance(operand, kind)
+        )
+        index = next(places, None)
+        if index is None:
+            operands.append(symbol)
+        else:
+            operands[index] = _with_symbol(operands[index], symbol)
+        return replace(statement, operands=tuple(operands))
+
+
+def _with_symbol(operand: Operand, symbol: Symbol) -> Operand:
+    if isinstance(operand, Constant):
+        return replace(operand, bank=0, offset=0, symbol=symbol)
+    if isinstance(operand, Address):
+        return replace(operand, terms=(*operand.terms, symbol), offset=0)
+    return symbol
+
+
+def _with_label(statement: Statement, target: int) -> Statement:
+    if statement.opcode == "ILLEGAL":
+        return replace(statement, operands=(*statement.operands, Label(target)))
+    operands = statement.operands
+    kept = operands[:-1] if operands and isinstance(operands[-1], Immediate) else operands
+    return replace(statement, operands=(*kept, Label(target)))
+
+
+_filters: dict[frozenset[int], NDArray[np.bool_]] = {}
+
+
+def _opcode_filter(opcodes: frozenset[int]) -> NDArray[np.bool_]:
+    if opcodes not in _filters:
+        _filters[opcodes] = np.isin(np.arange(words.OPCODE_MASK + 1), list(opcodes))
+    return _filters[opcodes]
+
+
+def prefetch(codes: Iterable[object]) -> None:
+    """Disassembles those that are sections of cubins, with one start of `nvdisasm` per architecture."""
+    from cuwarden.program.disassembly import disassemble
+
+    batches: dict[tuple[Arch, Cache | None], list[WordCode]] = defaultdict(list)
+    for code in codes:
+        if isinstance(code, WordCode) and code._statements is None:
+            batches[code.arch, code._cache].append(code)
+    for (arch, cache), batch in batches.items():
+        for code, statements in zip(
+            batch, disassemble((each.words for each in batch), arch, cache), strict=True
+        ):
+            code._statements = statements
+
+
+class TextCode(SassCode):
+    """A section of a listing."""
+
+    def __init__(
+        self,
+        listed: Sequence[Instruction],
+        arch: Arch,
+        facts: Callable[[], sass_flow.SectionFacts],
+        named: bool,
+    ) -> None:
+        super().__init__(arch, facts)
+        self._named = named
+        end = len(listed)
+        while end > 1 and listed[end - 1].opcode == "NOP":
+            end -= 1
+        self._listed, last = listed[:end], listed[end - 1]
+        idles = last.statement == Statement("BRA", (), (Label(last.offset),))
+        self.offsets = range(listed[0].offset, last.offset + words.SIZE, words.SIZE)
+        self.padding = last.offset if idles else None
+        self.count = end - idles
+        self.instructions: Mapping[int, Instruction] = {each.offset: each for each in self._listed}
+
+    def mix(self) -> dict[str, int]:
+        return dict(Counter(each.opcode for each in self._listed[: self.count]).most_common())
+
+    @cached_property
+    def flow(self) -> Flow:
+        facts = self._facts()
+        tables = {each.offset: each.targets for each in self._listed if each.targets is not None}
+        callees = {
+            each.offset: (operand.name,)
+            for each in self._listed
+            if each.opcode in ("CALL", "JMP")
+            for operand in each.operands
+            if isinstance(operand, Symbol)
+        }
+        owner = next(iter(facts.entries.values()))
+
+        def name_callee(call: int, target: int) -> str | None:
+            is_call = not self._named and sass_flow.passes_return_address(self._listed, call)
+            return f"${owner}$function_{target:x}" if is_call else None
+
+        entries = {max(offset, self.offsets.start): name for offset, name in facts.entries.items()}
+        facts = sass_flow.SectionFacts(entries, {**facts.tables, **tables}, {**facts.callees, **callees})
+        decoded = sass_flow.decode_text(self._listed)
+        return sass_flow.sass_flow(self.offsets, self.padding, decoded, facts, name_callee)
+
+    def local_accesses(self) -> Iterator[LocalAccess]:
+        for each in self._listed:
+            if each.opcode in ("LDL", "STL"):
+                address = next((operand for operand in each.operands if isinstance(operand, Address)), None)
+                slot = address.offset if address and address.terms == (Register("R1"),) else None
+                data = (
+                    _number(each.operands[-1 if each.opcode == "STL" else 0]) if each.operands else words.RZ
+                )
+                yield LocalAccess(
+                    each.offset, each.opcode == "STL", self.effects(each).width or 4, data, slot
+                )
+
+    def first_destination(self, offset: int) -> int:
+        operands = self.instructions[offset].operands
+        return _number(operands[0]) if operands else words.RZ
+
+
+def _number(operand: Operand) -> int:
+    is_numbered = isinstance(operand, Register) and operand.name[0] == "R" and operand.name[1:].isdecimal()
+    return int(operand.name[1:]) if isinstance(operand, Register) and is_numbered else words.RZ

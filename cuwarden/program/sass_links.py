@@ -1,0 +1,272 @@
+"""What a cubin's code and data refer to, from its symbols and relocations alone."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from cuwarden.binaries import elf, relocations
+from cuwarden.binaries.cubin import Cubin
+from cuwarden.program import names
+from cuwarden.program.module import DRIVER_FUNCTIONS, NO_LINKAGE, Datum, Linkage, Reference, digest
+
+_CALL_FIELDS = frozenset({58, 75, 114})
+_LOCAL, _WEAK = 0, 2
+_STO_MANAGED = 0x04
+_STO_SPACE, _STO_SHARED = 0xE0, 0x40
+
+
+class Reach(NamedTuple):
+    sections: list[int]
+    """Code sections, in the order in which references lead to them."""
+    variables: list[int]
+    """Those that relocations name. A linked kernel also reaches the constant banks, which takes its text."""
+    imports: frozenset[str]
+
+
+def space_of(section: str) -> str:
+    return next((space for space in ("constant", "shared", "local") if f".{space}" in section[:16]), "global")
+
+
+class SassLinks:
+    def __init__(
+        self, cubin: Cubin, code_digest: Callable[[int], bytes], calls_pointer: Callable[[int], bool]
+    ) -> None:
+        self._cubin, self._code_digest, self._calls_pointer = cubin, code_digest, calls_pointer
+        self._reach: dict[int, Reach] = {}
+        self._data: dict[int, Datum] = {}
+
+    @cached_property
+    def _repeated(self) -> frozenset[str]:
+        counts = Counter(
+            self._cubin.symbols[each].name for group in self._cubin.functions.values() for each in group
+        )
+        return frozenset(name for name, count in counts.items() if count > 1)
+
+    def name(self, symbol: int) -> str:
+        """Unique among the image's functions: two linked objects may each have a local one of the same name."""
+        name = self._cubin.symbols[symbol].name
+        return f"{name}#{symbol}" if name in self._repeated else name
+
+    def _within(self, variable: int) -> list[elf.Relocation]:
+        symbol = self._cubin.symbols[variable]
+        found = self._cubin.relocations(symbol.section)
+        first, stop = (bisect_left(found, (offset,)) for offset in (symbol.value, symbol.value + symbol.size))
+        return found[first:stop]
+
+    def _banks(self, section: int) -> list[int]:
+        """The constant banks that belong to one kernel."""
+        return [
+            index for kind, index in sorted(self._cubin.owned[section].items()) if kind.startswith("constant")
+        ]
+
+    @cached_property
+    def address_taken(self) -> list[int]:
+        """The device functions whose address some relocation stores, by normalised name."""
+        cubin, found = self._cubin, set()
+        for index in [
+            *cubin.functions,
+            *self._data_sections,
+            *(b for s in cubin.functions for b in self._banks(s)),
+        ]:
+            for relocation in cubin.relocations(index):
+                symbol = cubin.symbols[relocation.symbol]
+                is_function = (
+                    symbol.type == elf.STT_FUNC and symbol.section and not symbol.other & elf.STO_CUDA_ENTRY
+                )
+                is_pointer = is_function and relocation.type not in _CALL_FIELDS
+                # With an addend it is a return address.
+                if is_pointer and not relocations.addend(relocation, cubin.contents(index)):
+                    found.add(relocation.symbol)
+        return sorted(found, key=lambda each: (names.normalise(cubin.symbols[each].name), each))
+
+    def reach(self, start: int) -> Reach:
+        if start not in self._reach:
+            self._reach[start] = self._walk(start)
+        return self._reach[start]
+
+    def _walk(self, start: int) -> Reach:
+        cubin = self._cubin
+        sections, variables, imports = {start: None}, dict[int, None](), set[str]()
+        pending = self._named_by(start)
+        for index in pending:
+            symbol = cubin.symbols[index]
+            if not symbol.section:
+                # Dynamic shared memory and the loader's own symbols are undefined too.
+                provided = symbol.other & _STO_SPACE == _STO_SHARED or symbol.name.startswith((".nv.", "__U"))
+                if cubin.relocatable and symbol.name not in DRIVER_FUNCTIONS and not provided:
+                    imports.add(names.normalise(symbol.name))
+            elif symbol.section in cubin.functions:
+                if symbol.section not in sections:
+                    sections[symbol.section] = None
+                    pending += self._named_by(symbol.section)
+            elif index not in variables:
+                variables[index] = None
+                pending += [relocation.symbol for relocation in self._within(index)]
+        return Reach(list(sections), list(variables), frozenset(imports))
+
+    def _named_by(self, section: int) -> list[int]:
+        cubin = self._cubin
+        found = [
+            each.symbol for index in (section, *self._banks(section)) for each in cubin.relocations(index)
+        ]
+        if self._has_device_sections and self.address_taken and self._calls_pointer(section):
+            found += self.address_taken
+        return found
+
+    @cached_property
+    def _has_device_sections(self) -> bool:
+        return len(self._cubin.functions) > len(self._cubin.kernels)
+
+    def unplaced_shared(self, section: int) -> int:
+        """Before linking, a device function's shared variables lie outside every kernel's allocation."""
+        cubin, own = self._cubin, self._cubin.owned[section].get("shared")
+        symbols = (cubin.symbols[index] for index in self.reach(section).variables)
+        return sum(
+            symbol.size
+            for symbol in symbols
+            if symbol.section != own and space_of(cubin.sections[symbol.section].name) == "shared"
+        )
+
+    @cached_property
+    def _data_sections(self) -> list[int]:
+        """Those that belong to the whole image."""
+        cubin = self._cubin
+        owned = {index for group in cubin.owned.values() for kind, index in group.items()}
+        return [
+            index
+            for index, section in enumerate(cubin.sections)
+            if section.flags & elf.SHF_ALLOC
+            and not section.flags & (elf.SHF_EXECINSTR | elf.SHF_MERCURY)
+            and index not in owned
+            and section.size
+        ]
+
+    def variable_at(self, section: int, offset: int) -> int | None:
+        symbols, group = self._cubin.symbols, self._cubin.variables.get(section, [])
+        at = bisect_right(group, offset, key=lambda index: symbols[index].value) - 1
+        return group[at] if at >= 0 and offset < symbols[group[at]].value + symbols[group[at]].size else None
+
+    def references(self, section: int, found: list[elf.Relocation], base: int = 0) -> Iterator[Reference]:
+        contents = self._cubin.contents(section) if found else b""
+        for each in found:
+            yield Reference(
+                each.offset - base, self.name(each.symbol), relocations.addend(each, contents), str(each.type)
+            )
+
+    def datum(self, variable: int) -> Datum:
+        if variable not in self._data:
+            cubin, symbol = self._cubin, self._cubin.symbols[variable]
+            section = cubin.sections[symbol.section]
+            size = section.size if symbol.type == elf.STT_SECTION else symbol.size
+            start = section.offset + symbol.value
+            end = min(start + size, section.offset + section.size)
+            contents = cubin.data[start:end].rstrip(b"\0") if section.has_bytes else b""
+            references = tuple(self.references(symbol.section, self._within(variable), symbol.value))
+            traits = "managed" * bool(symbol.other & _STO_MANAGED) + "undefined" * (not symbol.section)
+            self._data[variable] = Datum(
+                symbol.name, space_of(section.name), size, contents, references, traits
+            )
+        return self._data[variable]
+
+    def _place(self, index: int) -> tuple[object, ...]:
+        """A symbol, in terms that equal data sections give the same meaning."""
+        symbol = self._cubin.symbols[index]
+        home = self._cubin.sections[symbol.section].name
+        if symbol.section in self._cubin.functions or space_of(home) == "shared":
+            home = ""  # holds a kernel's name
+        return names.normalise(symbol.name), home, symbol.value, symbol.size, symbol.other
+
+    def _section_digest(self, index: int) -> bytes:
+        cubin = self._cubin
+        linked = [
+            (each.offset, each.type, each.addend, self._place(each.symbol))
+            for each in cubin.relocations(index)
+        ]
+        variables = [self._place(each) for each in cubin.variables.get(index, [])]
+        return digest(cubin.sections[index].size, cubin.contents(index), linked, variables)
+
+    @cached_property
+    def data_digest(self) -> bytes:
+        """Of all the image's variables, and of the code of the functions whose addresses it stores."""
+        cubin = self._cubin
+        parts = sorted(
+            (cubin.sections[index].name, self._section_digest(index)) for index in self._data_sections
+        )
+        taken = [(self._place(each), self._code(cubin.symbols[each].section)) for each in self.address_taken]
+        return digest(parts, taken)
+
+    def _code(self, start: int) -> bytes:
+        cubin, sections = self._cubin, self.reach(start).sections
+        position = {section: index for index, section in enumerate(sections)}
+        parts: list[object] = []
+        for section in sections:
+            parts.append(self._code_digest(section))
+            for each in cubin.relocations(section):
+                symbol = cubin.symbols[each.symbol]
+                target = (position[symbol.section], symbol.value) if symbol.section in position else None
+                parts.append((each.offset, each.type, each.addend, target))
+        return digest(*parts)
+
+    def digests(self, start: int) -> tuple[bytes, bytes]:
+        """Of the code that a section reaches, and of all else that could make equal code behave differently."""
+        cubin, context = self._cubin, list[object]([self.data_digest])
+        for section in self.reach(start).sections:
+            outside = (each.symbol for each in cubin.relocations(section))
+            context.append(
+                [self._place(each) for each in outside if cubin.symbols[each].section not in cubin.functions]
+            )
+            context += map(self._section_digest, self._banks(section))
+        return self._code(start), digest(*context)
+
+    def linkage(self) -> Linkage:
+        cubin = self._cubin
+        if not cubin.relocatable:
+            return NO_LINKAGE
+        reached = {
+            section
+            for kernel in cubin.kernels
+            for section in self.reach(cubin.symbols[kernel].section).sections
+        }
+        exports, unreached = {}, set()
+        for index, symbol in enumerate(cubin.symbols):
+            if symbol.binding == _LOCAL or not symbol.section or symbol.type == elf.STT_SECTION:
+                continue
+            name = names.normalise(symbol.name)
+            if symbol.section not in cubin.functions:
+                exports[name] = self._deep_digest([index])
+                continue
+            reach = self.reach(symbol.section)
+            exports[name] = digest(
+                self._code(symbol.section), self._deep_digest(reach.variables), sorted(reach.imports)
+            )
+            if symbol.section not in reached:
+                unreached.add(name)
+        imports = frozenset[str]().union(*(self.reach(section).imports for section in cubin.functions))
+        return Linkage(exports, imports, frozenset(unreached))
+
+    def _deep_digest(self, variables: list[int]) -> bytes:
+        """Of variables, and of the variables and code that they point to."""
+        cubin, parts = self._cubin, list[object]()
+        pending, seen = list(variables), set(variables)
+        for index in pending:
+            symbol = cubin.symbols[index]
+            if symbol.section in cubin.functions:
+                parts.append(self._code(symbol.section))
+                following = self.reach(symbol.section).variables
+            else:
+                datum, following = self.datum(index), [each.symbol for each in self._within(index)]
+                name = (
+                    ""
+                    if names.is_anonymous(datum.name) or datum.space == "shared"
+                    else names.normalise(datum.name)
+                )
+                places = [(each.offset, names.normalise(each.name), each.addend) for each in datum.references]
+                parts += [name, datum.space, datum.size, datum.contents, datum.traits, places]
+            fresh = [each for each in dict.fromkeys(following) if each not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return digest(*parts)

@@ -1,0 +1,245 @@
+"""The kernels of a cubin, or of a listing that has been put into a cubin's shape."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+
+from cuwarden.binaries import attributes, elf, lines
+from cuwarden.binaries.attributes import UNBOUNDED, Attribute
+from cuwarden.binaries.cubin import Cubin
+from cuwarden.binaries.image import Image
+from cuwarden.cfg.calls import CallGraph
+from cuwarden.cfg.sass_flow import SectionFacts
+from cuwarden.errors import InputError, UsageError
+from cuwarden.isa import word as words
+from cuwarden.parsers.sass_model import ListedSection
+from cuwarden.program import launch_attributes, spills
+from cuwarden.program.cache import Cache
+from cuwarden.program.module import Identity, Linkage, digest
+from cuwarden.program.resources import Resources
+from cuwarden.program.sass_code import TextCode, WordCode
+from cuwarden.program.sass_links import SassLinks
+
+RESERVED_SHARED = 1024
+_LINKED_TRANSFERS = words.CALLS | words.JMP
+
+
+class SassModule:
+    def __init__(
+        self,
+        image: Image,
+        cubin: Cubin,
+        cache: Cache | None,
+        listed: Mapping[int, ListedSection] | None = None,
+    ) -> None:
+        if cubin.arch.number != image.arch.number:
+            raise InputError(image.id, f"damaged: an {cubin.arch} cubin is filed under {image.arch}")
+        self.image, self.cubin = image, cubin
+        self._cache, self._listed = cache, listed
+        self._codes: dict[int, WordCode | TextCode] = {}
+        self._records: dict[int, list[tuple[int, bytes]]] = {}
+        self.links = SassLinks(cubin, self._code_digest, self._has_dynamic_call)
+        self.names: Sequence[str] = [cubin.symbols[index].name for index in cubin.kernels]
+        self.complete = listed is None or ".nv.info" in cubin.by_name
+        """Whether it has the kernels' data and attributes."""
+
+    @property
+    def toolchain(self) -> str | None:
+        return self.cubin.toolchain
+
+    @property
+    def linkage(self) -> Linkage:
+        return self.links.linkage()
+
+    def section(self, kernel: int) -> int:
+        return self.cubin.symbols[self.cubin.kernels[kernel]].section
+
+    def sections(self, kernel: int) -> list[int]:
+        """The kernel's code section, then those of the functions that it can reach."""
+        return self.links.reach(self.section(kernel)).sections
+
+    def records(self, section: int) -> list[tuple[int, bytes]]:
+        if section not in self._records:
+            self._records[section] = self.cubin.attributes(section)
+        return self._records[section]
+
+    def _record(self, section: int, ident: int) -> bytes:
+        """A long list is split over several records."""
+        return b"".join([data for each, data in self.records(section) if each == ident])
+
+    def code(self, section: int) -> WordCode | TextCode:
+        if section not in self._codes:
+            facts, arch = partial(self._facts, section), self.image.arch
+            if self._listed is None:
+                self._codes[section] = WordCode(
+                    self.cubin, section, arch, facts, lambda: self._lines, self._cache
+                )
+            else:
+                named = self.complete or len(self.cubin.functions[section]) > 1
+                self._codes[section] = TextCode(self._listed[section].instructions, arch, facts, named)
+        return self._codes[section]
+
+    def codes(self, kernel: int) -> list[WordCode | TextCode]:
+        """None at all for an architecture that is not decoded."""
+        return [self.code(section) for section in self.sections(kernel)] if self.image.arch.analysed else []
+
+    @cached_property
+    def _lines(self) -> Mapping[int, lines.Rows]:
+        return lines.read_lines(self.cubin)
+
+    def _facts(self, section: int) -> SectionFacts:
+        cubin, code = self.cubin, self.code(section)
+        entries = {
+            cubin.symbols[index].value: self.links.name(index) for index in reversed(cubin.functions[section])
+        }
+        if any(offset not in code.offsets and offset for offset in entries):
+            raise InputError(
+                self.image.id, f"damaged: a function of {cubin.sections[section].name} has no code"
+            )
+        syscalls = attributes.numbers(self._record(section, Attribute.SYSCALL_OFFSETS))
+        callees = dict.fromkeys(syscalls, self._externs(section)) if self._externs(section) else {}
+        if isinstance(code, WordCode):
+            sites = {offset for offset, _ in code.select(_LINKED_TRANSFERS)}
+            for relocation in cubin.relocations(section):
+                if relocation.offset in sites:
+                    callees[relocation.offset] = (self.links.name(relocation.symbol),)
+        tables = attributes.branch_targets(self._record(section, Attribute.INDIRECT_BRANCH_TARGETS))
+        return SectionFacts(dict(sorted(entries.items())), tables, callees)
+
+    def _externs(self, section: int) -> tuple[str, ...]:
+        symbols, listed = self.cubin.symbols, attributes.numbers(self._record(section, Attribute.EXTERNS))
+        return tuple(symbols[index].name for index in listed if index < len(symbols))
+
+    def _has_dynamic_call(self, section: int) -> bool:
+        if not self.image.arch.analysed:
+            return True
+        return any(transfer.callees is None for transfer in self.code(section).flow.transfers.values())
+
+    def call_graph(self, kernel: int) -> CallGraph:
+        if not self.image.arch.analysed:
+            raise UsageError(f"{self.image.id}: graphs need sm_75 to sm_121, and this is {self.image.arch}")
+        root = self.links.name(self.cubin.kernels[kernel])
+        return CallGraph(root, [(code.flow, code) for code in self.codes(kernel)], shared_registers=True)
+
+    def mix(self, kernel: int) -> dict[str, int] | None:
+        total: Counter[str] = Counter()
+        for code in self.codes(kernel):
+            total.update(code.mix())
+        return dict(total.most_common()) if self.image.arch.analysed else None
+
+    def spills(self, section: int) -> frozenset[int] | None:
+        """The offsets of spill instructions; None if there is local traffic and no telling which is which."""
+        code = self.code(section)
+        accesses = list(code.local_accesses())
+        marked = attributes.spill_offsets(self._record(section, Attribute.ANNOTATIONS))
+        marked |= self._listed[section].spills if self._listed else frozenset()
+        toolkit = attributes.number(self._record(section, Attribute.CUDA_API_VERSION))
+        if not accesses:
+            return marked
+        if not marked and toolkit < spills.FIRST_MARKING_TOOLKIT:
+            return None
+        symbols = (self.cubin.symbols[index] for index in self.cubin.functions[section])
+        callees = [symbol.value for symbol in symbols if not symbol.other & elf.STO_CUDA_ENTRY]
+        return spills.spill_offsets(code, accesses, marked, callees)
+
+    def _local_traffic(self, kernel: int) -> Sequence[int | None]:
+        """Bytes of spill stores, spill loads, other stores and other loads."""
+        if not self.image.arch.analysed:
+            return [None] * 4
+        totals = [0] * 4
+        for section in self.sections(kernel):
+            accesses = list(self.code(section).local_accesses())
+            spilled = self.spills(section) if accesses else frozenset()
+            if spilled is None:
+                return [None] * 4
+            for access in accesses:
+                totals[2 * (access.offset not in spilled) + (not access.is_store)] += access.width
+        return totals
+
+    def _stack(self, kernel: int) -> tuple[int | None, bool]:
+        cubin, sections = self.cubin, self.sections(kernel)
+        stated = cubin.figures.get((Attribute.MIN_STACK_SIZE, cubin.kernels[kernel]))
+        if UNBOUNDED in (stated, attributes.number(self._record(sections[0], Attribute.CRS_STACK_SIZE))):
+            return None, True
+        functions = [index for section in sections for index in cubin.functions[section]]
+        frames = {index: cubin.figures.get((Attribute.FRAME_SIZE, index), 0) for index in functions}
+        # ptxas 13.0 states a size for a recursive kernel too. A function that recurses has a frame.
+        settled = stated is not None and not any(frames[index] for index in functions[1:])
+        if settled or not self.image.arch.analysed:
+            return stated, False
+        graph = self.call_graph(kernel)
+        if graph.recursive:
+            return None, True
+        if stated is not None or not self.complete or self.imports(kernel):
+            return stated, False
+        sizes = {self.links.name(index): size for index, size in frames.items()}
+        return graph.deepest({name: sizes.get(name, 0) for name in graph.functions}), False
+
+    def _shared(self, section: int) -> int:
+        cubin = self.cubin
+        size = (
+            cubin.sections[cubin.owned[section].get("shared", 0)].size
+            if "shared" in cubin.owned[section]
+            else 0
+        )
+        if cubin.relocatable:
+            return size + self.links.unplaced_shared(section)
+        return size - RESERVED_SHARED if cubin.arch.number >= 90 and size >= RESERVED_SHARED else size
+
+    def _barriers(self, section: int) -> int:
+        # Older toolkits keep the count in the section's flags.
+        in_flags = self.cubin.sections[section].flags >> 20 & 0x1F
+        return attributes.number(self._record(section, Attribute.NUM_BARRIERS)) or in_flags
+
+    def figures(self, kernel: int) -> Resources:
+        cubin, sections = self.cubin, self.sections(kernel)
+        record = dict(self.records(sections[0]))
+        registers = cubin.registers(cubin.kernels[kernel])
+        if cubin.relocatable and registers is not None:  # the linker raises a kernel's count to its callees'
+            registers = max(registers, *(cubin.registers(cubin.functions[each][0]) or 0 for each in sections))
+        stack, unbounded = self._stack(kernel)
+        spill_stores, spill_loads, local_stores, local_loads = self._local_traffic(kernel)
+        most, exactly = (record.get(ident) for ident in (Attribute.MAX_THREADS, Attribute.REQNTID))
+        cap = attributes.number(record.get(Attribute.MAXREG_COUNT, b""))
+        return Resources(
+            instructions=sum(code.count for code in self.codes(kernel)) if self.image.arch.analysed else None,
+            registers=registers,
+            stack_bytes=stack,
+            stack_unbounded=unbounded,
+            shared_bytes=self._shared(sections[0]) if self.complete else None,
+            spill_store_bytes=spill_stores,
+            spill_load_bytes=spill_loads,
+            local_store_bytes=local_stores,
+            local_load_bytes=local_loads,
+            barriers=max(map(self._barriers, sections)) if self.complete else None,
+            max_threads=math.prod(attributes.numbers(most)) if most else None,
+            required_threads=math.prod(attributes.numbers(exactly)) if exactly else None,
+            max_registers=cap if 0 < cap < words.RZ else None,
+        )
+
+    def attributes(self, kernel: int) -> Mapping[str, str] | None:
+        section = self.section(kernel)
+        return (
+            launch_attributes.describe(self.records(section), self._barriers(section))
+            if self.complete
+            else None
+        )
+
+    def imports(self, kernel: int) -> frozenset[str]:
+        return self.links.reach(self.section(kernel)).imports
+
+    def _code_digest(self, section: int) -> bytes:
+        """Of the section alone: what its relocations name is added by `SassLinks`."""
+        tables = self._record(section, Attribute.INDIRECT_BRANCH_TARGETS)
+        if self._listed is None:
+            return digest(self.cubin.contents(section), tables)
+        from cuwarden.program.listings import text_digest
+
+        return digest(text_digest(self._listed[section]), tables)
+
+    def identity(self, kernel: int) -> Identity:
+        code, context = self.links.digests(self.section(kernel))
+        return Identity(code, digest(context, self.attributes(kernel)) if self.complete else None)

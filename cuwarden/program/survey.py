@@ -1,0 +1,90 @@
+"""One pass over images, at the tiers of bytes and words, that gives every kernel's figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cuwarden.binaries.image import Image, ImageKind, Skipped
+from cuwarden.errors import InputError
+from cuwarden.program import workers
+from cuwarden.program.module import NO_LINKAGE, Identity, Linkage
+from cuwarden.program.opening import opened
+from cuwarden.program.resources import Resources, at_launch
+from cuwarden.program.settings import Selection, Settings
+
+_BATCH_BYTES = 16 << 20
+_TEXT_COST = 30  # a byte of text takes about as long to read as thirty of a cubin
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    index: int
+    """Among its image's kernels."""
+    name: str
+    resources: Resources
+    imports: frozenset[str]
+    mix: dict[str, int] | None
+    identity: Identity | None
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    kernels: tuple[Summary, ...] = ()
+    toolchain: str | None = None
+    linkage: Linkage = NO_LINKAGE
+    skipped: tuple[Skipped, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    image: Image
+    selection: Selection
+    mix: bool = False
+    identity: bool = False
+
+
+def limits(image: Image) -> Iterator[Skipped]:
+    """What is not analysed of an image that is in good order."""
+    if image.kind is ImageKind.LTO:
+        yield Skipped(image.id, "LTO-IR is not analysed; give the linked binary")
+    elif image.kind is ImageKind.SASS and not image.arch.analysed:
+        yield Skipped(image.id, "SASS outside sm_75 to sm_121 gets only its resources and a byte comparison")
+
+
+def _survey(request: Request, settings: Settings) -> Survey:
+    image = request.image
+    if image.kind is ImageKind.LTO:
+        return Survey(skipped=tuple(limits(image)))
+    try:
+        module = opened(image, settings.cache)
+        kernels = tuple(
+            Summary(
+                index,
+                name,
+                at_launch(module.figures(index), image, settings.block_size),
+                module.imports(index),
+                module.mix(index) if request.mix else None,
+                module.identity(index) if request.identity else None,
+            )
+            for index, name in enumerate(module.names)
+            if request.selection.takes_kernel(name)
+        )
+        return Survey(kernels, module.toolchain, module.linkage, tuple(limits(image)) if kernels else ())
+    except InputError as error:
+        return Survey(skipped=(Skipped.of(error),))
+
+
+def _survey_batch(settings: Settings, requests: list[Request]) -> list[Survey]:
+    return [_survey(request, settings) for request in requests]
+
+
+def cost(image: Image) -> int:
+    is_text = image.kind is ImageKind.PTX or image.is_listing
+    return image.payload.unpacked_size * (_TEXT_COST if is_text else 1)
+
+
+def survey(requests: Sequence[Request], settings: Settings) -> list[Survey]:
+    tasks = workers.batches(requests, lambda request: cost(request.image), _BATCH_BYTES)
+    return workers.run_all(partial(_survey_batch, settings.for_worker()), tasks, settings, "Reading images")
