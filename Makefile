@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-large test-gpu lint
+
+# The head build asks for more blocks per multiprocessor than its registers allow, so the gate must fail.
+demo: $(VENV)/.demo
+	@echo '$$ cuwarden diff examples/base/filter.cu examples/head/filter.cu'
+	@$(BIN)/cuwarden diff examples/base/filter.cu examples/head/filter.cu; code=$$?; \
+	echo; echo "The gate exited with $$code; 1 means that it caught the regression."; test $$code -eq 1
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto
+
+test-large: $(VENV)/.dev
+	$(BIN)/pytest -n auto -m large
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/pytest -m gpu
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[compile]'
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ $(VENV)/.demo
