@@ -1,0 +1,1 @@
+"""Builds and scores folders of labelled pairs."""

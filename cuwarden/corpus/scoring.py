@@ -1,0 +1,215 @@
+"""`score_corpus`: builds labelled pairs, compares their sides, and holds the result against the labels."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cuwarden.binaries.image import Skipped
+from cuwarden.corpus.building import Built, Order, build_all
+from cuwarden.corpus.manifest import SIDES, Label, Pair, Recipe, Target, read_manifest, unlabelled
+from cuwarden.corpus.results import CorpusScore, Counts, PairScore
+from cuwarden.diff.comparison import compare
+from cuwarden.diff.results import Comparison, Finding, Severity, Verdict
+from cuwarden.errors import InputError, UsageError
+from cuwarden.isa.arch import Arch
+from cuwarden.program.artifact import Artifact, Filter, load
+from cuwarden.program.cache import Cache, default_folder
+from cuwarden.program.settings import Progress, Selection, Settings, arch_matches, listed
+from cuwarden.program.workers import run_all
+
+Task = tuple[Pair, Built, Built]
+
+
+def score_corpus(
+    folder: str | os.PathLike[str],
+    *,
+    pair: Filter = None,
+    arch: Filter = None,
+    isa: str = "all",
+    cache: bool = True,
+    jobs: int = 1,
+    progress: Progress | None = None,
+) -> CorpusScore:
+    """`pair` (globs), `arch` and `isa` filter what the manifest lists. This compiles and runs the folder's code."""
+    if jobs < 1:
+        raise UsageError(f"jobs is {jobs}; expected at least 1")
+    root, selection = Path(folder), Selection((), listed(arch), isa)
+    everything = read_manifest(root)
+    pairs, skipped = _selected(root, everything, listed(pair), selection)
+    skipped += (Skipped(str(each), "the manifest does not list it") for each in unlabelled(root, everything))
+    settings = Settings(None, Cache(default_folder()) if cache else None, jobs, None, progress)
+    orders = [
+        Order(recipe, tuple(sorted({*(target.arch for target in each.targets), *recipe.extra_archs})))
+        for each in pairs
+        for recipe in (each.before, each.after)
+    ]
+    built = build_all(orders, settings)
+    tasks = list(zip(pairs, built[::2], built[1::2], strict=True))
+    outcomes = run_all(functools.partial(_score_pair, cache=cache), tasks, settings, "comparing")
+    return CorpusScore(
+        str(root),
+        tuple(each for each in outcomes if isinstance(each, PairScore)),
+        tuple(dict.fromkeys([*skipped, *(each for each in outcomes if isinstance(each, Skipped))])),
+    )
+
+
+def _selected(
+    root: Path, pairs: Sequence[Pair], globs: Sequence[str], selection: Selection
+) -> tuple[list[Pair], list[Skipped]]:
+    for glob in globs:
+        if not any(fnmatch.fnmatchcase(pair.name, glob) for pair in pairs):
+            raise UsageError(f"{root}: no pair matches {glob!r}")
+    taken, skipped = [], list[Skipped]()
+    for pair in pairs:
+        if globs and not any(fnmatch.fnmatchcase(pair.name, glob) for glob in globs):
+            continue
+        targets = [
+            target
+            for target in pair.targets
+            if selection.isa in ("all", target.isa)
+            and (not selection.archs or any(arch_matches(target.arch, each) for each in selection.archs))
+        ]
+        skipped += (
+            Skipped(f"{root / pair.name} ({each.arch} {each.isa})", each.label.reason or "")
+            for each in targets
+            if each.label.skip
+        )
+        if scored := tuple(each for each in targets if not each.label.skip):
+            taken.append(replace(pair, targets=scored))
+    if not taken:
+        why = (
+            f"no pair is labelled for {selection}" if str(selection) else "the manifest has no pair to score"
+        )
+        raise UsageError(f"{root}: {why}")
+    return taken, skipped
+
+
+def _score_pair(task: Task, cache: bool) -> list[PairScore | Skipped]:
+    pair, *sides = task
+    where, recipes = str(pair.before.source.parent), (pair.before, pair.after)
+    outcomes: list[PairScore | Skipped] = []
+    with tempfile.TemporaryDirectory(prefix="cuwarden-") as scratch:
+
+        @functools.cache
+        def loaded(arch: Arch, isa: str) -> list[Artifact]:
+            return [
+                load(_write(Path(scratch, f"{arch}-{isa}", name), recipe, built, arch, isa), cache=cache)
+                for name, recipe, built in zip(SIDES, recipes, sides, strict=True)
+            ]
+
+        for target in pair.targets:
+            failures = [
+                built.failures[arch]
+                for recipe, built in zip(recipes, sides, strict=True)
+                for arch in (target.arch, *recipe.extra_archs)
+                if arch in built.failures
+            ]
+            outcomes += (Skipped(where, reason, damaged=True) for reason in failures)
+            if failures:
+                continue
+            try:
+                comparison = compare(*loaded(target.arch, target.isa))
+                virtual = _counts(*loaded(pair.before.ptx_arch(target.arch), "ptx"))
+                physical = _counts(*loaded(target.arch, "sass"))
+            except InputError as error:
+                outcomes.append(Skipped(where, str(error).replace(scratch + os.sep, ""), damaged=True))
+                continue
+            outcomes += (
+                replace(each, where=each.where.replace(scratch, where)) for each in comparison.skipped
+            )
+            outcomes.append(_score(pair, target, comparison, virtual, physical))
+    return outcomes
+
+
+def _write(folder: Path, recipe: Recipe, built: Built, arch: Arch, isa: str) -> Path:
+    folder.mkdir(parents=True)
+    for each in (arch, *recipe.extra_archs) if isa == "sass" else (arch,):
+        product = built.products[each]
+        suffix, code = ("cubin", product.cubin) if isa == "sass" else ("ptx", product.ptx)
+        (folder / f"{each}.{suffix}").write_bytes(code)
+        if product.metadata:
+            (folder / f"{each}.json").write_bytes(product.metadata)
+    return folder
+
+
+def _counts(base: Artifact, head: Artifact) -> Counts:
+    """As a counts-only gate pairs kernels: by name, and what is left in order."""
+    old, new = ({(each.arch, each.name): each for each in side.kernels} for side in (base, head))
+    partners = [(old[key], new[key]) for key in old if key in new]
+    partners += zip(
+        (old[key] for key in old if key not in new), (new[key] for key in new if key not in old), strict=False
+    )
+
+    def moved(before: int | None, after: int | None) -> int | None:
+        return None if before is None or after is None else after - before
+
+    found = [
+        Counts(
+            moved(
+                *(
+                    each.resources.virtual_registers if each.isa == "ptx" else each.resources.registers
+                    for each in both
+                )
+            ),
+            moved(*(each.resources.instructions for each in both)),
+        )
+        for both in partners
+    ]
+    return max(
+        found,
+        key=lambda each: (abs(each.instructions or 0), abs(each.registers or 0)),
+        default=Counts(None, None),
+    )
+
+
+def _score(
+    pair: Pair, target: Target, comparison: Comparison, virtual: Counts, physical: Counts
+) -> PairScore:
+    order = list(Verdict)
+    kernel = min(
+        comparison.kernels, key=lambda each: (each.verdict is Verdict.ADDED, order.index(each.verdict))
+    )
+    findings = tuple(sorted(comparison.all_findings(), key=lambda each: each.severity.rank))
+    return PairScore(
+        pair.name,
+        pair.edit,
+        str(target.arch),
+        target.isa,
+        target.label,
+        kernel.verdict,
+        kernel.reason,
+        findings,
+        kernel.deltas,
+        virtual,
+        physical,
+        tuple(misses(target.label, kernel.verdict, findings)),
+    )
+
+
+def misses(label: Label, verdict: Verdict, findings: Sequence[Finding]) -> Iterator[str]:
+    """Each way in which a result departs from its label."""
+    if verdict not in label.verdicts:
+        yield f"the verdict is {verdict}; expected {' or '.join(label.verdicts)}"
+    fired, wanted = {each.rule for each in findings}, {*label.rule, *label.any_rule}
+    yield from (f"{rule} is missing" for rule in label.rule if rule not in fired)
+    if label.any_rule and fired.isdisjoint(label.any_rule):
+        yield f"{' or '.join(label.any_rule)} is missing"
+    messages = [each.message for each in findings if each.rule in wanted or not wanted]
+    for text in label.message:
+        if not any(text in message for message in messages):
+            yield f"no message has {text!r}" + (f"; found {messages[0]!r}" if messages else "")
+    allowed = () if label.harmless and label.allowed is None else label.allowed
+    for each in findings:
+        extra = (
+            allowed is not None
+            and each.severity is not Severity.NOTE
+            and each.rule not in {*wanted, *allowed}
+        )
+        if extra or each.rule in label.absent:
+            yield f"unexpected {each.rule}: {each.message}"

@@ -1,0 +1,39 @@
+"""The child process of `build_with_triton`. Its argument is a folder with `request.json`; the results go there."""
+
+from __future__ import annotations
+
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+
+
+def main(folder: Path) -> None:
+    request = json.loads((folder / "request.json").read_text())
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "cache")
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    sys.path.insert(0, str(Path(request["source"]).parent))
+    defined = runpy.run_path(request["source"]).values()
+    kernels = [each for each in defined if isinstance(each, triton.JITFunction)]
+    if not kernels:
+        sys.exit("it defines no @triton.jit function")
+    kernel, constants = kernels[-1], request.get("constants", {})
+    types = {**request.get("signature", {}), **dict.fromkeys(constants, "constexpr")}
+    if missing := [name for name in kernel.arg_names if name not in types]:
+        sys.exit(f"the manifest has no type or constant for {', '.join(missing)}")
+    signature = {name: types[name] for name in kernel.arg_names}
+    source = ASTSource(kernel, signature, {name: constants[name] for name in signature if name in constants})
+    for number in request["archs"]:
+        compiled = triton.compile(source, GPUTarget("cuda", number, 32), request.get("options"))
+        (folder / f"{number}.ptx").write_text(compiled.asm["ptx"])
+        (folder / f"{number}.cubin").write_bytes(compiled.asm["cubin"])
+        metadata = Path(compiled.metadata_group[f"{compiled.name}.json"])
+        (folder / f"{number}.json").write_bytes(metadata.read_bytes())
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
