@@ -1,0 +1,7 @@
+__global__ void normalise(float* __restrict__ y, const float* __restrict__ x, const float* __restrict__ stats) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float v = x[i];
+  float mean = stats[2 * blockIdx.x];
+  float variance = stats[2 * blockIdx.x + 1];
+  y[i] = (v - mean) * rsqrtf(variance + 1e-5f);
+}

@@ -1,0 +1,8 @@
+__global__ void leaky(float* __restrict__ y, const float* __restrict__ x, const float* __restrict__ bias, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float b = bias[i];
+  float v = x[i];
+  v = v + b;
+  y[i] = v > 0.0f ? v : 0.01f * v;
+}

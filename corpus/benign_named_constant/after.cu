@@ -1,0 +1,9 @@
+constexpr float kSlope = 1e-2f;
+__global__ void leaky(float* __restrict__ y, const float* __restrict__ x, const float* __restrict__ bias, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float v = x[i];
+  float b = bias[i];
+  v = v + b;
+  y[i] = v > 0.0f ? v : kSlope * v;
+}

@@ -1,0 +1,9 @@
+__global__ void histogram(unsigned* bins, const unsigned char* in, int n) {
+  __shared__ unsigned counts[256];
+  counts[threadIdx.x] = 0;
+  __syncthreads();
+  int i = blockIdx.x * 256 + threadIdx.x;
+  if (i < n) atomicAdd(&counts[in[i]], 1u);
+  __syncthreads();
+  atomicAdd(&bins[threadIdx.x], counts[threadIdx.x]);
+}

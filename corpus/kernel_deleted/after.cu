@@ -1,0 +1,1 @@
+__global__ void fill(float* y, float v) { y[threadIdx.x] = v; }

@@ -1,0 +1,6 @@
+#include <cstdio>
+__global__ void axpy(float* __restrict__ y, const float* __restrict__ x, float a, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i == n) printf("tail at %d\n", i);
+  if (i < n) y[i] = a * x[i] + y[i];
+}

@@ -1,0 +1,9 @@
+__global__ void leaky(float* __restrict__ y, const float* __restrict__ x, const float* __restrict__ bias, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float v = x[i];
+  float b = bias[i];
+  v = v + b;
+  if (v > 0.0f) __stcg(y + i, v);
+  else __stcg(y + i, 0.01f * v);
+}
