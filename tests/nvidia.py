@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -109,3 +110,8 @@ def nvcc(source, *flags):
 
 def cubin(source, arch="sm_80", *flags):
     return nvcc(source, "-cubin", f"-arch={arch}", *flags)
+
+
+def host(program, *args, cwd=None):
+    """Runs a program of the host's toolchain, such as `g++` or `ar`."""
+    return run(shutil.which(program), *args, cwd=cwd)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -62,7 +63,8 @@ def ar_members(data: Buffer, where: str, read_beside: Callable[[str], Buffer] | 
             yield Member(name, partial(read_beside, name))
 
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_UNPACKING_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+_ZIP_ERRORS = (*_UNPACKING_ERRORS, OSError, RuntimeError, ValueError, OverflowError)
 
 
 @contextmanager

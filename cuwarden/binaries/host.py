@@ -21,7 +21,7 @@ _EMBEDDED = (
     (Format.CUBIN, re.compile(rb"\x7fELF[\x01\x02]\x01\x01[3A].{10}\xbe\0", re.DOTALL)),
     (Format.PTX, re.compile(rb"\.version[ \t]+\d+\.\d+\s+\.target[ \t]+sm_\d")),
 )
-_FORMAT_FIELD = re.compile(rb"%(?:l*[du]|s)\b|\$\{|\{\d*\}")
+_FORMAT_FIELD = re.compile(rb"%(?:l*[du]|s)\b|\$\{|(?<![=,{])(?<![=,{] )\{\d*\}")  # not `= {7}`
 
 
 class Span(NamedTuple):

@@ -17,6 +17,7 @@ MAX_IMAGE_BYTES = 2 << 30
 """The most that one image may unpack to. cuSPARSE's largest is under 40 MB."""
 
 _LZ4_MAX_RATIO = 255  # one length byte stands for at most 255 bytes
+_MAX_RATIO, _RATIO_FROM = 1000, 256 << 20  # code shrinks by 5 to 50; a run of zeros by 30,000
 _CHUNK = 16 << 20
 
 
@@ -59,6 +60,8 @@ class Payload:
             return bytes(self.stored)
         if self.size > MAX_IMAGE_BYTES:
             raise InputError(where, f"claims to unpack to {self.size:,} bytes, over the 2 GiB limit")
+        if self.size > max(_RATIO_FROM, len(self.stored) * _MAX_RATIO):
+            raise InputError(where, f"{len(self.stored):,} bytes claim to unpack to {self.size:,}")
         data = self._lz4(where) if self.codec is Codec.LZ4 else self._zstd(where)
         if len(data) != self.size:
             raise InputError(where, f"{self.codec} data does not unpack to the stated {self.size:,} bytes")

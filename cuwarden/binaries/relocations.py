@@ -45,6 +45,8 @@ _FIELDS = {
 }
 CONSTANT_FIELDS = frozenset({64, 66, 115})
 """These fill a constant operand's bank and offset."""
+NO_OPERAND = frozenset({68, 69})
+"""These let the linker turn a `YIELD` into a `NOP`, and name no symbol."""
 ADDRESS_FIELDS = frozenset({74})
 """These fill a memory operand's offset."""
 

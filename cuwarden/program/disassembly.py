@@ -32,7 +32,7 @@ def _parse(text: str | None, key: int) -> Statement:
     from cuwarden.parsers.sass import parse_statement
 
     try:
-        return parse_statement(text) if text else Statement(ILLEGAL, (), (Keyword(f"{key:#x}"),))
+        return parse_statement(text, key) if text else Statement(ILLEGAL, (), (Keyword(f"{key:#x}"),))
     except ParseError:
         return Statement(ILLEGAL, (), (Keyword(f"{key:#x}"),))
 

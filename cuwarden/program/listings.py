@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -16,6 +17,13 @@ _TYPES = {"": 55, "32@lo": 56, "32@hi": 57}
 _CALL_TYPE = 75
 _RELA = struct.Struct("<QQq")
 _PROGBITS = 1
+_UNIFIED = re.compile(r"fun@unified\(([\w$.]+)\)")
+_ALIAS = re.compile(r"^[ \t]*\.map_symbolname\b.*", re.MULTILINE)
+
+
+def without_linker_notes(text: str) -> str:
+    """An unlinked cubin's listing wraps function pointers, and notes which repeated names it has numbered."""
+    return _ALIAS.sub("", _UNIFIED.sub(r"\1", text))
 
 
 def _relocations(section: ListedSection) -> Iterator[tuple[int, int, Symbol]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import fnmatch
 import functools
 import re
+from collections import Counter
+from collections.abc import Iterable
 
 import pycxxfilt
 
@@ -52,6 +54,13 @@ def normalise(name: str) -> str:
     for pattern, replacement in _UNSTABLE:
         text = pattern.sub(replacement, text)
     return text
+
+
+def stable_names(symbols: Iterable[str]) -> dict[str, str]:
+    """Each of one image's names normalised, unless that would make two of them one, as `v1::g` and `v2::g`."""
+    found = {name: normalise(name) for name in symbols}
+    counts = Counter(found.values())
+    return {name: stable if counts[stable] == 1 else name for name, stable in found.items()}
 
 
 def is_anonymous(name: str) -> bool:

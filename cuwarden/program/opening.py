@@ -20,9 +20,10 @@ def open_image(image: Image, cache: Cache | None) -> Module:
     if not image.is_listing:
         return SassModule(image, read_cubin(image.read(), image.id), cache)
     from cuwarden.parsers.sass import parse_listing
-    from cuwarden.program.listings import as_cubin
+    from cuwarden.program.listings import as_cubin, without_linker_notes
 
-    listings = parse_listing("\n" * (image.first_line - 1) + decode(image.read()), image.id)
+    text = without_linker_notes(decode(image.read()))
+    listings = parse_listing("\n" * (image.first_line - 1) + text, image.id)
     if len(listings) != 1:
         raise InputError(image.id, f"expected the listing of one image, and found {len(listings)}")
     cubin, code = as_cubin(listings[0], image.arch, image.id)

@@ -109,6 +109,12 @@ class PtxKernels:
         release = _RELEASE.search(head)
         self.toolchain = release[1] if release else f"PTX ISA {module.version[0]}.{module.version[1]}"
 
+    @cached_property
+    def stable_names(self) -> Mapping[str, str]:
+        """How variables and device functions are known from one build to the next."""
+        functions = (name for name, each in self.module.functions.items() if not each.is_kernel)
+        return names.stable_names([*self.module.variables, *functions])
+
     def defined(self, name: str) -> PtxCode | None:
         return self._codes.get(self.module.aliases.get(name, name))
 
@@ -254,11 +260,12 @@ class PtxKernels:
             )
             data += [(each, scope) for each in used]
         context: list[object] = [
-            names.normalise(code.function.name) for code in codes[1:] if self._is_pointed_to(code)
+            self.stable_names[code.function.name] for code in codes[1:] if self._is_pointed_to(code)
         ]
         for variable, scope in data:
             nameless = variable.space in _PRIVATE_SPACES or names.is_anonymous(variable.name)
-            context += ["" if nameless else names.normalise(variable.name), self.value_digest(variable)]
+            name = "" if nameless else self.stable_names.get(variable.name, variable.name)
+            context += [name, self.value_digest(variable)]
             context.append(
                 [scope.get(each.name, each.name) for each in symbols_in(variable.initializer or ())]
             )

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _NOP = bytes.fromhex("1879")
+_FUNCTION_TABLE = "__UFT_OFFSET"  # the base of an unlinked call through a register, from sm_90
 _LOCAL_ACCESSES = frozenset({words.LDL, words.STL, words.STL_UNIFORM})
 
 
@@ -154,7 +155,7 @@ class WordCode(SassCode):
                 statements[offset] = _with_label(statements[offset], target)
         for relocation in self._cubin.relocations(self._section):
             offset = relocation.offset - relocation.offset % words.SIZE
-            if offset in statements:
+            if offset in statements and relocation.type not in relocations.NO_OPERAND:
                 statements[offset] = self._relocated(statements[offset], relocation)
         rows, tables = self._lines().get(self._section, []), self._facts().tables
         starts = [start for start, _ in rows]
@@ -265,7 +266,7 @@ class TextCode(SassCode):
             for each in self._listed
             if each.opcode in ("CALL", "JMP")
             for operand in each.operands
-            if isinstance(operand, Symbol)
+            if isinstance(operand, Symbol) and operand.name != _FUNCTION_TABLE
         }
         owner = next(iter(facts.entries.values()))
 

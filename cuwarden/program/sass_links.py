@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -172,13 +172,24 @@ class SassLinks:
             )
         return self._data[variable]
 
+    @cached_property
+    def stable_names(self) -> Mapping[str, str]:
+        """How variables, and functions defined elsewhere, are known from one build to the next."""
+        cubin = self._cubin
+        return names.stable_names(
+            each.name
+            for each in cubin.symbols
+            if each.type != elf.STT_SECTION and each.section not in cubin.functions
+        )
+
     def _place(self, index: int) -> tuple[object, ...]:
         """A symbol, in terms that equal data sections give the same meaning."""
         symbol = self._cubin.symbols[index]
         home = self._cubin.sections[symbol.section].name
         if symbol.section in self._cubin.functions or space_of(home) == "shared":
             home = ""  # holds a kernel's name
-        return names.normalise(symbol.name), home, symbol.value, symbol.size, symbol.other
+        name = self.stable_names.get(symbol.name) or names.normalise(symbol.name)
+        return name, home, symbol.value, symbol.size, symbol.other
 
     def _section_digest(self, index: int) -> bytes:
         cubin = self._cubin

@@ -12,7 +12,7 @@ from cuwarden.binaries.attributes import UNBOUNDED, Attribute
 from cuwarden.binaries.cubin import Cubin
 from cuwarden.binaries.image import Image
 from cuwarden.cfg.calls import CallGraph
-from cuwarden.cfg.sass_flow import SectionFacts
+from cuwarden.cfg.sass_flow import SectionFacts, decode_words
 from cuwarden.errors import InputError, UsageError
 from cuwarden.isa import word as words
 from cuwarden.parsers.sass_model import ListedSection
@@ -102,7 +102,9 @@ class SassModule:
         syscalls = attributes.numbers(self._record(section, Attribute.SYSCALL_OFFSETS))
         callees = dict.fromkeys(syscalls, self._externs(section)) if self._externs(section) else {}
         if isinstance(code, WordCode):
-            sites = {offset for offset, _ in code.select(_LINKED_TRANSFERS)}
+            # From sm_90, an unlinked call through a register is relocated too, against `__UFT_OFFSET`.
+            decoded = decode_words(code.select(_LINKED_TRANSFERS), cubin.arch)
+            sites = {each.offset for each in decoded if not each.dynamic}
             for relocation in cubin.relocations(section):
                 if relocation.offset in sites:
                     callees[relocation.offset] = (self.links.name(relocation.symbol),)
