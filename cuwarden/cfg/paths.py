@@ -1,0 +1,132 @@
+"""Steps through a flow by offset, without building its blocks: cheap where only a few places matter."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from functools import cached_property
+
+from cuwarden.cfg.flow import Flow, TransferKind
+
+_LONGEST_TRAMPOLINE = 4096  # in blocks
+
+
+class Paths:
+    """`named` gives the offsets that the code holds as data, among them every return address."""
+
+    def __init__(self, flow: Flow, named: Callable[[], Container[int]]) -> None:
+        self.flow, self._step = flow, flow.offsets.step
+        self._entries = sorted(flow.entries)
+        self._incoming: dict[int, list[int]] = defaultdict(list)
+        self._unresolved: dict[int, list[int]] = defaultdict(list)
+        self.calls: list[int] = []
+        for offset, transfer in flow.transfers.items():
+            if transfer.kind is TransferKind.CALL:
+                self.calls.append(offset)
+            elif transfer.targets is None:
+                self._unresolved[self._enclosing(offset)].append(offset)
+            elif offset != flow.padding:
+                for target in transfer.targets:
+                    self._incoming[target].append(offset)
+        following = (offset + self._step for offset in flow.transfers)
+        self._starts = sorted({flow.offsets.start, *flow.entries, *self._incoming, *following})
+        self._moved: dict[int, int] = {}
+        if self.calls:
+            self._follow_moved_calls(named())
+
+    def _follow_moved_calls(self, named: Container[int]) -> None:
+        """A call that was moved to a trampoline still returns to the instruction after its old place."""
+        for call in self.calls:
+            pending, seen = [] if call + self._step in named else [call], {call}
+            while pending and len(seen) < _LONGEST_TRAMPOLINE:
+                start = self.start(pending.pop())
+                homes = [each for each in self._incoming.get(start, ()) if each + self._step in named]
+                if homes:
+                    self._moved[call] = min(homes) + self._step
+                    break
+                fresh = set(self.predecessors(start)) - seen - set(self.calls)
+                seen |= fresh
+                pending += fresh
+        for call, resume in self._moved.items():
+            self._incoming[resume].append(call)
+
+    def resume(self, call: int) -> int:
+        return self._moved.get(call, call + self._step)
+
+    def start(self, offset: int) -> int:
+        """Of the straight run that holds an offset."""
+        return self._starts[max(bisect_right(self._starts, offset) - 1, 0)]
+
+    def run(self, start: int) -> range:
+        at = bisect_right(self._starts, start)
+        stop = self._starts[at] if at < len(self._starts) else self.flow.offsets.stop
+        return range(start, min(stop, self.flow.offsets.stop), self._step)
+
+    def _falls_through(self, offset: int) -> bool:
+        transfer = self.flow.transfers.get(offset)
+        if offset + self._step in self.flow.entries or offset not in self.flow.offsets:
+            return False
+        if transfer is None or transfer.conditional:
+            return True
+        resumes = transfer.kind in (TransferKind.CALL, TransferKind.TRAP) and transfer.resumes
+        return resumes and offset not in self._moved
+
+    def predecessors(self, start: int) -> Iterator[int]:
+        """The instructions that can run just before a run. An unresolved branch may lead to any of its function."""
+        yield from self._incoming.get(start, ())
+        if self._unresolved:
+            yield from self._unresolved.get(self._enclosing(start), ())
+        if self._falls_through(start - self._step):
+            yield start - self._step
+
+    def successors(self, start: int) -> list[int]:
+        last = self.run(start)[-1]
+        transfer = self.flow.transfers.get(last)
+        found = list(transfer.targets or ()) if transfer else []
+        if transfer and transfer.targets is None:
+            found += self._runs_after(self._enclosing(start))
+        found += [self._moved[last]] if last in self._moved else []
+        found += [last + self._step] * self._falls_through(last)
+        return [each for each in found if each in self.flow.offsets]
+
+    def _enclosing(self, offset: int) -> int:
+        return self._entries[max(bisect_right(self._entries, offset) - 1, 0)]
+
+    def _runs_after(self, entry: int) -> list[int]:
+        at = bisect_right(self._entries, entry)
+        stop = self._entries[at] if at < len(self._entries) else self.flow.offsets.stop
+        return self._starts[bisect_left(self._starts, entry) : bisect_left(self._starts, stop)]
+
+    @cached_property
+    def _strays(self) -> dict[int, int]:
+        """The runs that lie outside the function that reaches them, as trampolines do."""
+        homes: dict[int, int] = {}
+        edges = ((source, target) for target, sources in self._incoming.items() for source in sources)
+        if any(self._enclosing(source) != self._enclosing(target) for source, target in edges):
+            for entry in self._entries:
+                for start in self._reached(entry):
+                    homes.setdefault(start, entry)
+        return {start: entry for start, entry in homes.items() if entry != self._enclosing(start)}
+
+    def _reached(self, entry: int) -> list[int]:
+        order, seen = [entry], {entry, *self._entries}
+        for start in order:
+            fresh = [each for each in dict.fromkeys(self.successors(start)) if each not in seen]
+            seen.update(fresh)
+            order += fresh
+        return order
+
+    def owner(self, offset: int) -> int:
+        """The entry of the function that an instruction belongs to."""
+        return self._strays.get(self.start(offset), self._enclosing(offset))
+
+    def runs(self, entry: int) -> list[int]:
+        """The starts of the runs that a function's entry reaches."""
+        return self._reached(entry)
+
+    def extent(self, entry: int) -> list[range]:
+        """All the code of a function, dead or not."""
+        strays = [start for start, home in self._strays.items() if home == entry]
+        own = [start for start in self._runs_after(entry) if start not in self._strays]
+        return [self.run(start) for start in (*own, *strays)]

@@ -1,0 +1,142 @@
+"""Rules on the dynamic control transfers of a pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from cuwarden.binaries.image import ImageKind
+from cuwarden.cfg.flow import TransferKind
+from cuwarden.diff.results import Evidence, Severity
+from cuwarden.diff.rules.catalogue import Hit, RuleSet
+from cuwarden.program import names
+from cuwarden.program.module import Module
+from cuwarden.program.sites.model import Exposure, Hazard, Place, Precision, SiteKind
+
+if TYPE_CHECKING:
+    from cuwarden.cfg.graph import Code
+
+_NOUNS = {SiteKind.RETURN: "return", SiteKind.CALL: "indirect call", SiteKind.BRANCH: "indirect branch"}
+_SOURCES = {
+    Exposure.CONSTANT: "constant memory",
+    Exposure.PARAMETER: "a kernel parameter",
+    Exposure.STACK: "the stack",
+    Exposure.WRITABLE: "writable memory",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class CfiPair:
+    base: Module
+    base_kernel: int
+    head: Module
+    head_kernel: int
+
+
+class _Site(NamedTuple):
+    kind: SiteKind
+    function: str
+    offset: int
+    risk: tuple[int, bool]
+    """Its exposure's rank, and whether it shares a frame with an indexed store."""
+    description: str
+    code: Code
+
+
+rules = RuleSet[CfiPair]()
+
+
+def _sass_sites(module: Module, kernel: int) -> Iterator[_Site]:
+    from cuwarden.program.sass_module import SassModule
+    from cuwarden.program.sites.recovery import recover, site_offsets
+
+    assert isinstance(module, SassModule)
+    sections = module.sections(kernel) if module.image.arch.analysed else []
+    places = [Place(section, offset) for section in sections for offset in site_offsets(module, section)]
+    for site in recover([(module, places)])[0]:
+        if site.precision is not Precision.FIXED and site.exposure is not Exposure.REGISTER:
+            indexed = Hazard.INDEXED_FRAME in site.hazards
+            description = f"takes its target from {_SOURCES[site.exposure]}"
+            description += ", in a frame that is also written through a run-time index" * indexed
+            risk, code = (site.exposure.rank, indexed), module.code(site.place.section)
+            yield _Site(site.kind, site.function, site.place.offset, risk, description, code)
+
+
+def _ptx_sites(module: Module, kernel: int) -> Iterator[_Site]:
+    """Exposure is decided by `ptxas`. What PTX does show is indirection, and the recursion that saves a return."""
+    from cuwarden.program.ptx_module import PtxKernels
+
+    assert isinstance(module, PtxKernels)
+    codes = module.codes(kernel)
+    recursive = set[str]()
+    if len(codes) > 1 and (graph := module.call_graph(kernel)).recursive:
+        import networkx as nx
+
+        calls = graph.to_networkx()
+        recursive = {
+            name for group in nx.strongly_connected_components(calls) if len(group) > 1 for name in group
+        }
+        recursive.update(nx.nodes_with_selfloops(calls))
+    for code in codes:
+        name = code.flow.entries[0]
+        for offset, transfer in code.flow.transfers.items():
+            if transfer.dynamic and transfer.kind is not TransferKind.RETURN:
+                kind = SiteKind.CALL if transfer.kind is TransferKind.CALL else SiteKind.BRANCH
+                yield _Site(kind, name, offset, (1, False), "chooses its target at run time", code)
+        if name in recursive:
+            last = code.flow.offsets[-1]
+            yield _Site(
+                SiteKind.RETURN, name, last, (1, False), "recurses, so its target is on the stack", code
+            )
+
+
+def _sites(module: Module, kernel: int) -> list[_Site]:
+    found = _ptx_sites if module.image.kind is ImageKind.PTX else _sass_sites
+    return sorted(found(module, kernel), key=lambda site: site.risk, reverse=True)
+
+
+def _own_name(site: _Site) -> str:
+    return names.normalise(site.function.rpartition("$")[2])
+
+
+def _unmatched(base: Sequence[_Site], head: Sequence[_Site]) -> list[_Site]:
+    """Each old site accounts for one new site of its kind that is no more exposed.
+
+    They pair within a function first, and then across functions, since inlining and renaming move sites.
+    """
+    old, new = list(base), list(head)
+    for key in (lambda site: (site.kind, site.risk, _own_name(site)), lambda site: site.kind):
+        spare: dict[object, list[_Site]] = {}
+        for site in sorted(old, key=lambda site: site.risk):
+            spare.setdefault(key(site), []).append(site)
+        left = []
+        for site in new:
+            group = spare.get(key(site))
+            if group and group[-1].risk >= site.risk:
+                group.pop()
+            else:
+                left.append(site)
+        old, new = [site for group in spare.values() for site in group], left
+    return new
+
+
+@rules.rule("cfi-surface-added", Severity.WARNING)
+def cfi_surface_added(pair: CfiPair) -> Iterator[Hit]:
+    """There is a new return, indirect call or jump table whose target does not stay in registers, or an old one's
+    target now passes through memory that is easier to corrupt. Recursion, function pointers and virtual calls are
+    the usual causes. `cuwarden audit` shows each site's targets."""
+    head = _sites(pair.head, pair.head_kernel)
+    groups: dict[tuple[SiteKind, str, str], list[_Site]] = {}
+    for site in _unmatched(_sites(pair.base, pair.base_kernel), head) if head else ():
+        groups.setdefault((site.kind, site.function, site.description), []).append(site)
+    for (kind, function, description), sites in groups.items():
+        listed = [site.code.instructions[site.offset] for site in sites]
+        offsets = tuple(site.offset for site in sites)
+        evidence = Evidence(function, offsets, tuple(map(str, listed)), listed[0].source)
+        where = names.without_parameters(names.demangle(function.rpartition("$")[2]))
+        yield Hit(
+            f"new or more exposed {_NOUNS[kind]} in {where}: it {description}",
+            head=evidence,
+            count=len(sites),
+        )

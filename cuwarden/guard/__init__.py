@@ -1,0 +1,1 @@
+"""Control-flow integrity: site outcomes, the rewriter and its verifier."""

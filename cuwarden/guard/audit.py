@@ -1,0 +1,214 @@
+"""`audit`: an outcome for every control transfer."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from cuwarden.binaries import lines
+from cuwarden.binaries.image import Image, ImageKind, Skipped
+from cuwarden.errors import InputError
+from cuwarden.guard.outcomes import Check, outcome, require_profile
+from cuwarden.guard.results import Audit, ImageAudit, Site
+from cuwarden.isa import word as words
+from cuwarden.isa.model import SourceLine
+from cuwarden.program import survey, workers
+from cuwarden.program.artifact import Artifact, Input, as_artifact
+from cuwarden.program.opening import open_image
+from cuwarden.program.sass_code import WordCode
+from cuwarden.program.sass_module import SassModule
+from cuwarden.program.settings import Selection, Settings
+from cuwarden.program.sites.model import Place, Precision, Recovered
+from cuwarden.program.sites.recovery import from_words, recover, site_offsets
+from cuwarden.program.sites.words import count
+
+_BATCH_BYTES = 8 << 20
+_TEXT_BATCH_BYTES = 64 << 20
+_NOT_AUDITED = {
+    ImageKind.PTX: "PTX is not audited: the driver compiles it later; --assemble audits what ptxas makes of it",
+    ImageKind.LTO: "LTO-IR is not audited: it is compiled later; give the linked binary",
+    ImageKind.SASS: "SASS outside sm_75 to sm_121 is not audited",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    selection: Selection
+    settings: Settings
+    profile: str
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The part of an image that the filters take."""
+
+    module: SassModule
+    kernels: Mapping[int, Sequence[int]]
+    """Each kernel's sections."""
+    sections: Sequence[int]
+    places: Sequence[Place]
+    """Its dynamic transfers."""
+
+    @classmethod
+    def of(cls, module: SassModule, selection: Selection) -> Scope:
+        taken = (index for index, name in enumerate(module.names) if selection.takes_kernel(name))
+        self_contained = len(module.cubin.functions) == len(module.names)
+        kernels = {
+            each: [module.section(each)] if self_contained else module.sections(each) for each in taken
+        }
+        reached = {section for group in kernels.values() for section in group}
+        sections = sorted(reached if selection.kernels else module.cubin.functions)
+        places = [Place(section, offset) for section in sections for offset in site_offsets(module, section)]
+        return cls(module, kernels, sections, places)
+
+
+def _transfers(module: SassModule, section: int) -> int:
+    code = module.code(section)
+    found = (
+        len(code.flow.transfers)
+        if not isinstance(code, WordCode)
+        else count(module.cubin, section, words.TRANSFERS)
+    )
+    return found - (code.padding is not None)
+
+
+def _sources(module: SassModule, places: Sequence[Place]) -> Iterator[SourceLine | None]:
+    tables = lines.read_lines(module.cubin) if places and not module.image.is_listing else {}
+    for section, offset in places:
+        if module.image.is_listing:
+            yield module.code(section).instructions[offset].source
+        else:
+            rows = tables.get(section, [])
+            at = bisect_right(rows, offset, key=lambda row: row[0])
+            yield rows[at - 1][1] if at else None
+
+
+def judge(
+    scope: Scope, recovered: Sequence[Recovered], profile: str, checks: Mapping[Place, Check] | None = None
+) -> ImageAudit:
+    """`checks` are those that the disassembly is shown to hold."""
+    module, image, checks = scope.module, scope.module.image, checks or {}
+    dynamic = [each for each in recovered if each.precision is not Precision.FIXED]
+    reaching = defaultdict(list)
+    for kernel, sections in scope.kernels.items():
+        for section in sections:
+            reaching[section].append(module.names[kernel])
+    sites = tuple(
+        Site(
+            image=image.id,
+            arch=str(image.arch),
+            kernels=tuple(sorted(reaching[each.place.section])),
+            function=each.function,
+            section=each.place.section,
+            offset=each.place.offset,
+            kind=each.kind,
+            register=each.register,
+            outcome=outcome(each, profile, checks.get(each.place, Check.NONE)),
+            checked=checks.get(each.place, Check.NONE) is not Check.NONE,
+            exposure=each.exposure,
+            hazards=each.hazards,
+            targets=each.targets,
+            evidence=each.evidence,
+            reason=each.reason,
+            source=source,
+        )
+        for each, source in zip(dynamic, _sources(module, [each.place for each in dynamic]), strict=True)
+    )
+    surface = {site.section for site in sites}
+    counted = sum(site.offset in module.code(site.section).flow.transfers for site in sites)
+    return ImageAudit(
+        id=image.id,
+        artifact=re.sub(r"#[^#!/]*$", "", image.id),
+        arch=str(image.arch),
+        kernels=len(scope.kernels),
+        instructions=sum(module.code(section).count for section in scope.sections),
+        fixed_edges=sum(_transfers(module, section) for section in scope.sections) - counted,
+        no_surface=sum(surface.isdisjoint(sections) for sections in scope.kernels.values()),
+        sites=sites,
+    )
+
+
+def _scope(job: _Job, image: Image) -> Scope:
+    module = open_image(image, job.settings.cache)
+    assert isinstance(module, SassModule)
+    return Scope.of(module, job.selection)
+
+
+def _by_words(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped | None]:
+    """None for an image that needs the disassembler."""
+    results: list[ImageAudit | Skipped | None] = []
+    for image in images:
+        try:
+            scope = _scope(job, image)
+            recovered = from_words(scope.module, scope.places)
+            results.append(None if recovered is None else judge(scope, recovered, job.profile))
+        except InputError as error:
+            results.append(Skipped.of(error))
+    return results
+
+
+def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
+    try:
+        scopes = [_scope(job, image) for image in images]
+        found = recover([(scope.module, scope.places) for scope in scopes])
+        return [judge(scope, each, job.profile) for scope, each in zip(scopes, found, strict=True)]
+    except InputError as error:
+        if len(images) == 1:
+            return [Skipped.of(error)]
+    return [result for image in images for result in _by_text(job, [image])]
+
+
+def _audit_images(artifact: Artifact, images: list[Image], profile: str) -> list[ImageAudit | Skipped]:
+    job, settings = _Job(artifact.selection, artifact.settings.for_worker(), profile), artifact.settings
+    tasks = workers.batches(images, survey.cost, _BATCH_BYTES)
+    found = dict(
+        zip(images, workers.run_all(partial(_by_words, job), tasks, settings, "Auditing"), strict=True)
+    )
+    by_arch = defaultdict(list)
+    for image in (image for image, result in found.items() if result is None):
+        by_arch[image.arch].append(image)
+    tasks = [
+        task for group in by_arch.values() for task in workers.batches(group, survey.cost, _TEXT_BATCH_BYTES)
+    ]
+    traced = workers.run_all(partial(_by_text, job), tasks, settings, "Tracing targets")
+    found.update(zip((image for task in tasks for image in task), traced, strict=True))
+    return [result for result in found.values() if result is not None]
+
+
+def _is_selected(image: Image, artifact: Artifact) -> bool:
+    """Of an image that is not audited. One whose kernels cannot be listed may hold any."""
+    if not artifact.selection.kernels or image.kind is ImageKind.LTO:
+        return True
+    try:
+        return any(map(artifact.selection.takes_kernel, open_image(image, None).names))
+    except InputError:
+        return True
+
+
+def audit(
+    source: Artifact | Input | Sequence[Input], *, profile: str = "full", require_protected: bool = False
+) -> Audit:
+    """Finds every control transfer in the SASS, and each dynamic one's targets and exposure.
+
+    With `require_protected`, it passes only if every dynamic site in the profile is protected and there is no PTX
+    or LTO-IR that the driver could run instead.
+    """
+    require_profile(profile)
+    artifact = as_artifact(source)
+    is_audited = {image: image.kind is ImageKind.SASS and image.arch.analysed for image in artifact.images}
+    results = _audit_images(artifact, [image for image in artifact.images if is_audited[image]], profile)
+    others = [image for image in artifact.images if not is_audited[image] and _is_selected(image, artifact)]
+    skipped = (
+        *artifact.unread,
+        *(each for each in results if isinstance(each, Skipped)),
+        *(Skipped(image.id, _NOT_AUDITED[image.kind]) for image in others),
+    )
+    found = [each for each in results if isinstance(each, ImageAudit)]
+    images = tuple(each for each in found if each.instructions)
+    if not images and not others:
+        raise artifact.nothing_found(skipped)
+    return Audit(images, skipped, profile, require_protected, len(others))

@@ -1,0 +1,42 @@
+"""From what is recovered of a site, and what is verified of its check, to its one outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+
+from cuwarden.errors import UsageError
+from cuwarden.guard.results import Outcome
+from cuwarden.program.sites.model import Exposure, Precision, Recovered, SiteKind
+
+PROFILES: Mapping[str, Callable[[Recovered], bool]] = {
+    "full": lambda site: True,
+    "backward": lambda site: site.kind is SiteKind.RETURN,
+    "forward": lambda site: site.kind is not SiteKind.RETURN,
+    "exposed": lambda site: site.exposure.rank >= Exposure.PARAMETER.rank,
+}
+
+
+class Check(Enum):
+    """What every path to a site passes, against a set no wider than the site's own."""
+
+    NONE = "none"
+    RECORDS = "records"
+    TRAPS = "traps"
+
+
+def require_profile(profile: str) -> None:
+    if profile not in PROFILES:
+        raise UsageError(f"the profile is {profile!r}; expected one of {', '.join(PROFILES)}")
+
+
+def outcome(site: Recovered, profile: str, check: Check = Check.NONE) -> Outcome:
+    if site.precision is Precision.FIXED:
+        return Outcome.FIXED_EDGE
+    if not PROFILES[profile](site):
+        return Outcome.PROFILE_EXCLUDED
+    if site.precision is Precision.OPEN:
+        return Outcome.UNSUPPORTED
+    if site.precision is Precision.COARSE or check is Check.RECORDS:
+        return Outcome.FALLBACK
+    return Outcome.PROTECTED if check is Check.TRAPS else Outcome.PROTECTABLE

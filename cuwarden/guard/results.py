@@ -1,0 +1,128 @@
+"""What `audit` returns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from cuwarden.binaries.image import Skipped
+from cuwarden.isa.model import SourceLine
+from cuwarden.program.sites.model import Exposure, Hazard, SiteKind, Target
+
+
+class Outcome(StrEnum):
+    FIXED_EDGE = "fixed-edge"
+    PROTECTABLE = "protectable"
+    PROTECTED = "protected"
+    FALLBACK = "fallback"
+    UNSUPPORTED = "unsupported"
+    PROFILE_EXCLUDED = "profile-excluded"
+    NO_SURFACE = "no-surface"
+    """Counts kernels, not sites."""
+
+
+IN_PROFILE = (Outcome.PROTECTABLE, Outcome.PROTECTED, Outcome.FALLBACK, Outcome.UNSUPPORTED)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A transfer whose target comes from a register."""
+
+    image: str
+    arch: str
+    kernels: tuple[str, ...]
+    """Those that can reach it. With `-rdc` or `-G` several may share a function, or none."""
+    function: str
+    section: int
+    offset: int
+    kind: SiteKind
+    register: str | None
+    outcome: Outcome
+    checked: bool
+    exposure: Exposure
+    hazards: tuple[Hazard, ...]
+    targets: tuple[Target, ...]
+    """For an `unsupported` site, only those that are known."""
+    evidence: tuple[str, ...]
+    reason: str | None
+    source: SourceLine | None
+
+    @property
+    def kernel(self) -> str | None:
+        return self.kernels[0] if self.kernels else None
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.exposure.rank >= Exposure.PARAMETER.rank
+
+
+@dataclass(frozen=True, slots=True)
+class ImageAudit:
+    id: str
+    artifact: str
+    """The file, or the member of a wheel or archive, that holds it."""
+    arch: str
+    kernels: int
+    instructions: int
+    fixed_edges: int
+    no_surface: int
+    sites: tuple[Site, ...]
+
+
+def summarise(images: Iterable[ImageAudit]) -> dict[str, int]:
+    counts: Counter[Outcome] = Counter()
+    for image in images:
+        counts[Outcome.FIXED_EDGE] += image.fixed_edges
+        counts[Outcome.NO_SURFACE] += image.no_surface
+        counts.update(site.outcome for site in image.sites)
+    return {str(outcome): counts[outcome] for outcome in Outcome}
+
+
+def coverage(summary: Mapping[str, int]) -> float | None:
+    """The share of in-profile dynamic sites that are protected; None if there are none."""
+    total = sum(summary[outcome] for outcome in IN_PROFILE)
+    return summary[Outcome.PROTECTED] / total if total else None
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    images: tuple[ImageAudit, ...]
+    skipped: tuple[Skipped, ...]
+    profile: str
+    require_protected: bool
+    unaudited: int
+    """How many images are PTX, LTO-IR, or SASS that is not decoded."""
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return tuple(site for image in self.images for site in image.sites)
+
+    @property
+    def summary(self) -> dict[str, int]:
+        return summarise(self.images)
+
+    @property
+    def coverage(self) -> float | None:
+        return coverage(self.summary)
+
+    @property
+    def unprotected(self) -> tuple[Site, ...]:
+        return tuple(
+            site
+            for site in self.sites
+            if site.outcome in IN_PROFILE and site.outcome is not Outcome.PROTECTED
+        )
+
+    @property
+    def exit_code(self) -> int:
+        if any(each.damaged for each in self.skipped):
+            return 2
+        if self.require_protected and (self.unprotected or self.unaudited):
+            return 1
+        return 0 if self.images else 2
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
