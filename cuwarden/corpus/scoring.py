@@ -6,10 +6,12 @@ import fnmatch
 import functools
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Skipped
 from cuwarden.corpus.building import Built, Order, build_all
 from cuwarden.corpus.manifest import SIDES, Label, Pair, Recipe, Target, read_manifest, unlabelled
@@ -17,9 +19,11 @@ from cuwarden.corpus.results import CorpusScore, Counts, PairScore
 from cuwarden.diff.comparison import compare
 from cuwarden.diff.results import Comparison, Finding, Severity, Verdict
 from cuwarden.errors import InputError, UsageError
+from cuwarden.isa import word
 from cuwarden.isa.arch import Arch
 from cuwarden.program.artifact import Artifact, Filter, load
 from cuwarden.program.cache import Cache, default_folder
+from cuwarden.program.disassembly import disassemble
 from cuwarden.program.settings import Progress, Selection, Settings, arch_matches, listed
 from cuwarden.program.workers import run_all
 
@@ -51,6 +55,7 @@ def score_corpus(
     ]
     built = build_all(orders, settings)
     tasks = list(zip(pairs, built[::2], built[1::2], strict=True))
+    _disassemble_ahead(tasks, settings.cache)
     outcomes = run_all(functools.partial(_score_pair, cache=cache), tasks, settings, "comparing")
     return CorpusScore(
         str(root),
@@ -88,6 +93,23 @@ def _selected(
         )
         raise UsageError(f"{root}: {why}")
     return taken, skipped
+
+
+def _disassemble_ahead(tasks: Sequence[Task], cache: Cache | None) -> None:
+    """Starting `nvdisasm` costs more than comparing a pair, so it starts once for each architecture."""
+    sections: dict[Arch, set[bytes]] = defaultdict(set)
+    for pair, *sides in tasks:
+        for arch in (target.arch for target in pair.targets if target.isa == "sass" and target.arch.analysed):
+            cubins = {side.products[arch].cubin for side in sides if arch in side.products}
+            for data in cubins if len(cubins) > 1 else ():
+                cubin = read_cubin(data, pair.name)
+                sections[cubin.arch].update(map(cubin.contents, cubin.functions))
+    for arch, codes in sections.items():
+        words = (
+            [int.from_bytes(code[at : at + word.SIZE], "little") for at in range(0, len(code), word.SIZE)]
+            for code in sorted(codes)
+        )
+        disassemble(words, arch, cache)
 
 
 def _score_pair(task: Task, cache: bool) -> list[PairScore | Skipped]:
