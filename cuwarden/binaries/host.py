@@ -71,8 +71,8 @@ def fatbin_run(data: Buffer, start: int, end: int, where: str) -> Iterator[Span 
     """Fatbins that follow each other with only zeros between. After damage, it finds the next one."""
     while found := _NOT_ZERO.search(data, start, end):
         try:
-            start = fatbin.extent(data, found.start(), where)
-            yield Span(found.start(), min(start, end), Format.FATBIN)
+            start = min(fatbin.extent(data, found.start(), where), end)
+            yield Span(found.start(), start, Format.FATBIN)
         except InputError as error:
             yield error
             following = _EMBEDDED[0][1].search(data, found.end(), end)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cuwarden.binaries.image import Image
+from cuwarden.binaries.image import Image, ImageKind
 from cuwarden.program import names
 from cuwarden.program.survey import Summary
 
@@ -150,11 +150,22 @@ def _pair_one_arch(bases: list[Side], heads: list[Side]) -> list[Pair]:
     return pairs + [Pair(base, None) for base in bases] + [Pair(None, head) for head in heads]
 
 
+def _own_ptx(sides: Sequence[Side], others: Sequence[Side]) -> list[int]:
+    """The PTX targets that the other build lacks, newest first."""
+    ours, theirs = (
+        {side.image.arch.number for side in each if side.image.kind is ImageKind.PTX}
+        for each in (sides, others)
+    )
+    return sorted(ours - theirs, reverse=True)
+
+
 def pair_kernels(bases: Sequence[Side], heads: Sequence[Side]) -> list[Pair]:
-    """Within each architecture and instruction set."""
+    """Within each architecture and instruction set. PTX is portable, so it pairs across a change of target."""
     old, new = (
         _grouped(sides, lambda side: (side.image.kind, side.image.arch.number)) for sides in (bases, heads)
     )
+    for gone, come in zip(_own_ptx(bases, heads), _own_ptx(heads, bases), strict=False):
+        new[ImageKind.PTX, gone] = new.pop((ImageKind.PTX, come))
     return [
         pair for target in {**old, **new} for pair in _pair_one_arch(old.get(target, []), new.get(target, []))
     ]

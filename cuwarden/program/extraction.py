@@ -63,6 +63,8 @@ def _contents(artifact: Artifact, image: Image) -> bytes | None:
         return data.rstrip(b"\0")
     if image.kind is ImageKind.SASS and not image.is_listing:
         elf.read_sections(data, elf.read_header(data, image.id), image.id)
+        end = elf.extent(data, image.id)
+        return data if any(data[end:]) else data[:end]  # a fatbin pads its entries
     return data
 
 

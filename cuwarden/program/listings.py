@@ -22,8 +22,11 @@ _ALIAS = re.compile(r"^[ \t]*\.map_symbolname\b.*", re.MULTILINE)
 
 
 def without_linker_notes(text: str) -> str:
-    """An unlinked cubin's listing wraps function pointers, and notes which repeated names it has numbered."""
-    return _ALIAS.sub("", _UNIFIED.sub(r"\1", text))
+    """An unlinked cubin's listing wraps function pointers, and notes which repeated names it has numbered.
+
+    Its device functions' shared variables lie in a section that is named like debug information.
+    """
+    return _ALIAS.sub("", _UNIFIED.sub(r"\1", text)).replace(".nv_debug.shared", ".nv.shared")
 
 
 def _relocations(section: ListedSection) -> Iterator[tuple[int, int, Symbol]]:
@@ -48,9 +51,7 @@ def as_cubin(listing: Listing, arch: Arch, where: str) -> tuple[Cubin, dict[int,
     data = bytearray(16)  # where a header would be; zeros read as 64-bit
     sections, tables = [elf.Section("", 0, 0, 0, 0, 0, 0, 0)], []
     for index, section in enumerate(listing.sections, 1):
-        is_data = section.name.startswith(
-            (".nv.constant", ".nv.global", ".nv.shared", ".nv.local", ".nv_debug.shared")
-        )
+        is_data = section.name.startswith((".nv.constant", ".nv.global", ".nv.shared", ".nv.local"))
         flags = elf.SHF_EXECINSTR * bool(section.instructions) | elf.SHF_ALLOC * is_data
         kind, info = _PROGBITS if section.data else elf.SHT_NOBITS, (section.registers or 0) << 24
         sections.append(

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,10 +38,16 @@ _PRIVATE_SPACES = ("param", "reg", "local", "shared")
 class PtxCode:
     """One function."""
 
-    def __init__(self, function: PtxFunction, module: ptx_model.PtxModule) -> None:
+    def __init__(
+        self,
+        function: PtxFunction,
+        module: ptx_model.PtxModule,
+        outer_registers: frozenset[str] = frozenset(),
+    ) -> None:
         self.function, self._module = function, module
         self.body = function.instructions or ()
-        self.results = frozenset(each.name for each in function.results if each.space == "reg")
+        self._outer_registers = outer_registers
+        self.results = outer_registers | {each.name for each in function.results if each.space == "reg"}
         self.variables = {
             each.name: each for each in (*function.parameters, *function.results, *function.variables)
         }
@@ -53,7 +60,10 @@ class PtxCode:
     def effects(self, instruction: Instruction) -> Effects:
         key = id(instruction.statement)
         if (found := self._effects.get(key)) is None:
-            found = self._effects[key] = ptx.effects(instruction.statement)
+            found, outer = ptx.effects(instruction.statement), self._outer_registers
+            if outer and instruction.opcode == "call":  # any callee may read and write the module's registers
+                found = replace(found, uses=found.uses | outer, defs=found.defs | outer)
+            self._effects[key] = found
         return found
 
     @cached_property
@@ -98,8 +108,9 @@ def _laid_out(variables: Iterable[Variable]) -> int:
 class PtxKernels:
     def __init__(self, image: Image, module: ptx_model.PtxModule, head: str) -> None:
         self.image, self.module = image, module
+        registers = frozenset(name for name, each in module.variables.items() if each.space == "reg")
         self._codes = {
-            name: PtxCode(function, module)
+            name: PtxCode(function, module, registers)
             for name, function in module.functions.items()
             if function.instructions is not None
         }

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _NOP = bytes.fromhex("1879")
 _FUNCTION_TABLE = "__UFT_OFFSET"  # the base of an unlinked call through a register, from sm_90
+_USER_BANK = 3  # the linker fills in the bank too; a listing reads the same
 _LOCAL_ACCESSES = frozenset({words.LDL, words.STL, words.STL_UNIFORM})
 
 
@@ -194,9 +195,11 @@ class WordCode(SassCode):
 
 def _with_symbol(operand: Operand, symbol: Symbol) -> Operand:
     if isinstance(operand, Constant):
-        return replace(operand, bank=0, offset=0, symbol=symbol)
+        return replace(operand, bank=_USER_BANK, offset=0, symbol=symbol)
     if isinstance(operand, Address):
-        return replace(operand, terms=(*operand.terms, symbol), offset=0)
+        return replace(
+            operand, terms=(*(each for each in operand.terms if str(each) != "RZ"), symbol), offset=0
+        )
     return symbol
 
 

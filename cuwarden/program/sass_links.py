@@ -97,6 +97,7 @@ class SassLinks:
             if not symbol.section:
                 # Dynamic shared memory and the loader's own symbols are undefined too.
                 provided = symbol.other & _STO_SPACE == _STO_SHARED or symbol.name.startswith((".nv.", "__U"))
+                provided |= not symbol.name  # a relocation that names no symbol
                 if cubin.relocatable and symbol.name not in DRIVER_FUNCTIONS and not provided:
                     imports.add(names.normalise(symbol.name))
             elif symbol.section in cubin.functions:
