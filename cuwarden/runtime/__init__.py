@@ -1,0 +1,1 @@
+"""Launch files, the two devices that run them, and timing."""

@@ -1,0 +1,171 @@
+"""A GPU as a device. These functions run in a child process, the only place where CuPy is imported."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cuwarden.errors import InputError, ToolError
+from cuwarden.runtime.device import Outcome, Plan, Status, Step, Stop, execute
+
+_INSTEAD = "`run --device cpu` needs no GPU"
+_STATIC_LIMIT = 48 << 10
+# CUresult and cudaError_t agree on these numbers. By NVIDIA's documentation a trap may be either of the two.
+_STOPS = {
+    700: Status.FAULT,  # illegal address
+    702: Status.FAULT,  # the display's watchdog
+    710: Status.TRAPPED,  # assert
+    714: Status.FAULT,  # hardware stack error
+    715: Status.TRAPPED,  # illegal instruction
+    716: Status.FAULT,  # misaligned address
+    717: Status.FAULT,  # invalid address space
+    718: Status.FAULT,  # invalid program counter
+    719: Status.TRAPPED,  # launch failed
+}
+_NOT_FOUND = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    name: str
+    number: int
+    """90 for sm_90."""
+    driver: str
+    """The CUDA version that the driver supports."""
+    cupy: str
+    l2_bytes: int
+
+
+def _one_line(error: BaseException) -> str:
+    return next((line.strip() for line in str(error).splitlines() if line.strip(" =")), type(error).__name__)
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"cannot be loaded ({_one_line(error)})"
+        raise ToolError(
+            f"CuPy {cause}; install cuwarden's `gpu` extra (`gpu-cuda12` for a CUDA 12 driver); {_INSTEAD}"
+        ) from None
+    return cupy
+
+
+def _errors(cupy: Any) -> tuple[type[Exception], ...]:
+    return cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
+
+
+@contextlib.contextmanager
+def reporting(cupy: Any, where: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_errors(cupy), MemoryError) as error:
+        raise InputError(where, f"{what}: {_one_line(error)}") from None
+
+
+def describe_gpu() -> Gpu:
+    cupy = import_cupy()
+    runtime = cupy.cuda.runtime
+    try:
+        found, version = runtime.getDeviceProperties(runtime.getDevice()), runtime.driverGetVersion()
+    except RuntimeError as error:
+        raise ToolError(
+            f"no usable GPU ({_one_line(error)}); use a machine with an NVIDIA GPU and driver; {_INSTEAD}"
+        ) from None
+    return Gpu(
+        found["name"].decode(errors="replace"),
+        found["major"] * 10 + found["minor"],
+        f"{version // 1000}.{version % 1000 // 10}",
+        cupy.__version__,
+        found["l2CacheSize"],
+    )
+
+
+class CupyDevice:
+    """Uses none of CuPy's own kernels, so it needs the driver and no compiler."""
+
+    survives_stop = False
+
+    def __init__(self, plan: Plan) -> None:
+        self._cupy = cupy = import_cupy()
+        self._plan = plan
+        with reporting(cupy, plan.image, "the driver did not load it"):
+            self._module = cupy.cuda.function.Module()
+            self._module.load(plan.code)
+            if plan.stack_bytes:
+                cupy.cuda.runtime.deviceSetLimit(cupy.cuda.runtime.cudaLimitStackSize, plan.stack_bytes)
+        with reporting(cupy, plan.image, "its buffers could not be allocated"):
+            self.buffers = {name: cupy.cuda.alloc(each.initial.nbytes) for name, each in plan.buffers.items()}
+            for name, each in plan.buffers.items():
+                self._upload(self.address(name), each.initial.tobytes())
+
+    def _upload(self, address: int, data: bytes) -> None:
+        host, runtime = np.frombuffer(data, np.uint8), self._cupy.cuda.runtime
+        runtime.memcpy(address, host.ctypes.data, host.size, runtime.memcpyHostToDevice)
+
+    def _download(self, address: int, size: int) -> bytes:
+        host, runtime = np.empty(size, np.uint8), self._cupy.cuda.runtime
+        runtime.memcpy(host.ctypes.data, address, size, runtime.memcpyDeviceToHost)
+        return host.tobytes()
+
+    def address(self, buffer: str) -> int:
+        return int(self.buffers[buffer].ptr)
+
+    def read(self, buffer: str) -> bytes:
+        return self._download(self.address(buffer), self._plan.buffers[buffer].initial.nbytes)
+
+    def variable_address(self, symbol: str) -> int | None:
+        """None where the driver's compiler has dropped an unused variable."""
+        try:
+            return int(self._module.get_global_var(symbol))
+        except self._cupy.cuda.driver.CUDADriverError as error:
+            if error.status != _NOT_FOUND:
+                raise
+            return None
+
+    def read_variable(self, symbol: str) -> bytes:
+        address = self.variable_address(symbol)
+        return b"" if address is None else self._download(address, self._plan.variables[symbol])
+
+    def write_variable(self, symbol: str, data: bytes) -> None:
+        address = self.variable_address(symbol)
+        if address is None:
+            raise InputError(self._plan.image, f"the driver does not know the variable {symbol}")
+        self._upload(address, data)
+
+    def launcher(self, step: Step, arguments: Sequence[bytes]) -> Callable[[], None]:
+        """Each call puts one launch on the current stream, and does nothing else."""
+        driver, function = self._cupy.cuda.driver, self._module.get_function(step.kernel)
+        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+        if step.shared_bytes and static + step.shared_bytes > _STATIC_LIMIT:
+            attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            if step.shared_bytes > driver.funcGetAttribute(attribute, function.ptr):
+                driver.funcSetAttribute(function.ptr, attribute, step.shared_bytes)
+        # CuPy passes a NumPy array of one element by value, whatever that element's size.
+        passed = tuple(np.frombuffer(each, f"V{len(each)}").copy() for each in arguments)
+
+        def launch() -> None:
+            function(step.grid, step.block, passed, step.shared_bytes, None, step.cooperative)
+
+        return launch
+
+    def launch(self, step: Step, arguments: Sequence[bytes]) -> Stop | None:
+        with reporting(self._cupy, self._plan.image, f"{step.kernel} could not be launched"):
+            try:
+                self.launcher(step, arguments)()
+                self._cupy.cuda.runtime.deviceSynchronize()
+            except _errors(self._cupy) as error:
+                status = _STOPS.get(getattr(error, "status", 0))
+                if status is None:
+                    raise
+                return Stop(status, _one_line(error), step.kernel)
+        return None
+
+
+def run_plan(plan: Plan) -> Outcome:
+    with reporting(import_cupy(), plan.image, "the GPU failed"):
+        return execute(plan, CupyDevice(plan))
