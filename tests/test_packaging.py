@@ -33,7 +33,7 @@ def test_an_installed_copy_compares_two_nvjpeg_wheels(route, tmp_path):
     program, wheels = tmp_path / "venv/bin/cuwarden", map(nvidia.wheel, ("nvjpeg-previous", "nvjpeg"))
     ran = nvidia.run(program, "diff", *wheels, "--arch=sm_90", cwd=tmp_path, check=False)
     assert (ran.returncode, ran.stdout[:6], ran.stderr) in [(0, "PASSED", ""), (1, "FAILED", "")]
-    assert "249 kernels" in ran.stdout
+    assert "250 kernels" in ran.stdout  # 249 pairs, and one that the newer release lacks
     for sample in (
         nvidia.cubin(nvidia.CASES / "cfi/rec.cu"),
         nvidia.nvcc(nvidia.CASES / "cfi/rec.cu", "-ptx"),

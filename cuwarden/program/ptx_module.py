@@ -62,7 +62,10 @@ class PtxCode:
         if (found := self._effects.get(key)) is None:
             found, outer = ptx.effects(instruction.statement), self._outer_registers
             if outer and instruction.opcode == "call":  # any callee may read and write the module's registers
-                found = replace(found, uses=found.uses | outer, defs=found.defs | outer)
+                reads, writes = (
+                    (*each, *sorted(outer)) for each in (found.hidden_reads, found.hidden_writes)
+                )
+                found = replace(found, hidden_reads=reads, hidden_writes=writes)
             self._effects[key] = found
         return found
 

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 _NOP = bytes.fromhex("1879")
 _FUNCTION_TABLE = "__UFT_OFFSET"  # the base of an unlinked call through a register, from sm_90
 _USER_BANK = 3  # the linker fills in the bank too; a listing reads the same
+_ZEROS = ("RZ", "URZ")  # printed in an address only if it has nothing else
 _LOCAL_ACCESSES = frozenset({words.LDL, words.STL, words.STL_UNIFORM})
 
 
@@ -195,10 +196,11 @@ class WordCode(SassCode):
 
 def _with_symbol(operand: Operand, symbol: Symbol) -> Operand:
     if isinstance(operand, Constant):
-        return replace(operand, bank=_USER_BANK, offset=0, symbol=symbol)
+        index = None if str(operand.index) in _ZEROS else operand.index
+        return replace(operand, bank=_USER_BANK, offset=0, index=index, symbol=symbol)
     if isinstance(operand, Address):
         return replace(
-            operand, terms=(*(each for each in operand.terms if str(each) != "RZ"), symbol), offset=0
+            operand, terms=(*(each for each in operand.terms if str(each) not in _ZEROS), symbol), offset=0
         )
     return symbol
 

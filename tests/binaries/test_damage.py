@@ -18,7 +18,8 @@ ROUNDS = int(os.environ.get("CORRUPTION_ROUNDS", "150"))
 LINKED = (
     SCALE
     + """
-__device__ __noinline__ int twice(int n) { __shared__ int s[9]; s[n] = n; return n < 2 ? s[1] : twice(n - 1) * twice(n - 2); }
+__device__ __noinline__ int twice(int n) { __shared__ int s[9]; s[n] = n;
+  return n < 2 ? s[1] : twice(n - 1) * twice(n - 2); }
 __device__ int (*pointer)(int) = twice;
 __global__ void __launch_bounds__(64) call(int* p) { *p = pointer(*p); }
 """

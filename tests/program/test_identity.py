@@ -14,20 +14,24 @@ EDITS = {
     "initialised": f"__device__ int t[2] = {{1, «2|3»}}; {K} {{ *p = t[*p]; }}",
     "which-global": f"__device__ int a, b; {K} {{ *p = «a|b»; }}",
     "swapped-globals": f"__device__ int a, b; {K} {{ *p = «a - b|b - a»; }}",
-    "alike-names": f"namespace n {{ namespace v1 {{ __device__ int g; }} namespace v2 {{ __device__ int g; }} }} {K} {{ *p = n::«v1|v2»::g; }}",
+    "alike-names": f"namespace n {{ namespace v1 {{ __device__ int g; }} namespace v2 {{ __device__ int g; }} "
+    f"}} {K} {{ *p = n::«v1|v2»::g; }}",
     "pointer-target": f"__device__ int a[4]; __device__ int* q = a + «1|2»; {K} {{ *p = *q; }}",
     "behind-pointer": f"__device__ int a[2] = {{«1|2»}}; __device__ int* q = a; {K} {{ *p = *q; }}",
     "managed": f"«__device__|__managed__» int a; {K} {{ *p = a; }}",
     "format": f'#include <cstdio>\n{K} {{ printf("«%d|%x»", *p); }}',
     "callee": f"{F} f(int n) {{ return n + «1|2»; }} {K} {{ *p = f(*p); }}",
     "callee-global": f"__device__ int a, b; {F} f() {{ return «a|b»; }} {K} {{ *p = f(); }}",
-    "table-order": f"{F} f(int n) {{ return n + 1; }} {F} g(int n) {{ return n * 3; }} __device__ int (*t[])(int) = {{«f, g|g, f»}}; {K} {{ *p = t[*p](p[1]); }}",
-    "passed-callee": f"__device__ int a, b; {F} f(int n) {{ return n + «a|b»; }} __global__ void get(void** o) {{ *o = (void*)f; }} {K} {{ *p = (*(int (**)(int))p)(1); }}",
+    "table-order": f"{F} f(int n) {{ return n + 1; }} {F} g(int n) {{ return n * 3; }} "
+    f"__device__ int (*t[])(int) = {{«f, g|g, f»}}; {K} {{ *p = t[*p](p[1]); }}",
+    "passed-callee": f"__device__ int a, b; {F} f(int n) {{ return n + «a|b»; }} "
+    f"__global__ void get(void** o) {{ *o = (void*)f; }} {K} {{ *p = (*(int (**)(int))p)(1); }}",
     "bounds": 'extern "C" __global__ void __launch_bounds__(«128|256») k(int* p) { *p = 1; }',
     "unused-parameter": 'extern "C" __global__ void k(int* p«|, int n») { *p = 1; }',
     "cluster": 'extern "C" __global__ void __cluster_dims__(«2|4», 1, 1) k(int* p) { *p = 1; }',
     "shared-size": f"__shared__ int s[«64|65»]; {K} {{ s[p[1]] = 1; *p = s[*p]; }}",
-    "nan-bits": 'extern "C" __global__ void k(double* p) { *p = p[1] > 0 ? p[2] : __longlong_as_double(0x400000007fc0000«1|2»); }',
+    "nan-bits": 'extern "C" __global__ void k(double* p) { *p = p[1] > 0 ? p[2] : '
+    "__longlong_as_double(0x400000007fc0000«1|2»); }",
 }
 BUILDS = {
     "ptx": (["-ptx", "-arch=sm_90"], None),
