@@ -86,4 +86,4 @@ def zip_members(source: Buffer | Path, where: str) -> Iterator[list[Member]]:
 
     with archive:
         infos = sorted(archive.infolist(), key=lambda info: info.filename)
-        yield [Member(info.filename, partial(read, info)) for info in infos if not info.is_dir()]
+        yield [Member(info.filename, partial(read, info)) for info in infos if info.filename[-1:] != "/"]

@@ -20,13 +20,13 @@ def open_image(image: Image, cache: Cache | None) -> Module:
     if not image.is_listing:
         return SassModule(image, read_cubin(image.read(), image.id), cache)
     from cuwarden.parsers.sass import parse_listing
-    from cuwarden.program.listings import as_cubin, without_linker_notes
+    from cuwarden.program.listings import as_cubin, symbol_flags, without_linker_notes
 
     text = without_linker_notes(decode(image.read()))
     listings = parse_listing("\n" * (image.first_line - 1) + text, image.id)
     if len(listings) != 1:
         raise InputError(image.id, f"expected the listing of one image, and found {len(listings)}")
-    cubin, code = as_cubin(listings[0], image.arch, image.id)
+    cubin, code = as_cubin(listings[0], image.arch, image.id, symbol_flags(text))
     return SassModule(image, cubin, cache, code)
 
 

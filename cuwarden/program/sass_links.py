@@ -15,8 +15,6 @@ from cuwarden.program.module import DRIVER_FUNCTIONS, NO_LINKAGE, Datum, Linkage
 
 _CALL_FIELDS = frozenset({58, 75, 114})
 _LOCAL, _WEAK = 0, 2
-_STO_MANAGED = 0x04
-_STO_SPACE, _STO_SHARED = 0xE0, 0x40
 
 
 class Reach(NamedTuple):
@@ -96,7 +94,9 @@ class SassLinks:
             symbol = cubin.symbols[index]
             if not symbol.section:
                 # Dynamic shared memory and the loader's own symbols are undefined too.
-                provided = symbol.other & _STO_SPACE == _STO_SHARED or symbol.name.startswith((".nv.", "__U"))
+                provided = symbol.other & elf.STO_CUDA_SPACE == elf.STO_CUDA_SHARED or symbol.name.startswith(
+                    (".nv.", "__U")
+                )
                 provided |= not symbol.name  # a relocation that names no symbol
                 if cubin.relocatable and symbol.name not in DRIVER_FUNCTIONS and not provided:
                     imports.add(names.normalise(symbol.name))
@@ -167,7 +167,9 @@ class SassLinks:
             end = min(start + size, section.offset + section.size)
             contents = cubin.data[start:end].rstrip(b"\0") if section.has_bytes else b""
             references = tuple(self.references(symbol.section, self._within(variable), symbol.value))
-            traits = "managed" * bool(symbol.other & _STO_MANAGED) + "undefined" * (not symbol.section)
+            traits = "managed" * bool(symbol.other & elf.STO_CUDA_MANAGED) + "undefined" * (
+                not symbol.section
+            )
             self._data[variable] = Datum(
                 symbol.name, space_of(section.name), size, contents, references, traits
             )

@@ -114,6 +114,10 @@ def test_a_thin_archive_whose_member_is_gone(cli, tmp_path):
     refused(cli, path, "k.o")
 
 
+def test_a_zip_member_with_no_name():
+    assert len(cuwarden.load(samples.zipped({"": samples.ptx()})).kernels) == 1
+
+
 def test_nesting(cli, tmp_path):
     data = samples.ptx()
     for _ in range(9):

@@ -89,12 +89,9 @@ def check_listing(path, folder):
     prefetch(cfg.code for kernel in kernels for cfg in kernel.functions)
     for kernel in kernels:
         other = listed[kernel.name]
-        # The known disagreements, in unlinked code: a listing's dynamic shared memory reads as an import, which
-        # leaves the stack unknown, and nvdisasm omits a source line that the section before ended on.
-        unlinked, figures = kernel.module.cubin.relocatable, kernel.resources
-        if "dynamic" in other.module.imports(other.index):
-            figures = replace(figures, stack_bytes=None)
-        assert (figures, kernel.attributes) == (other.resources, other.attributes)
+        assert (kernel.resources, kernel.attributes) == (other.resources, other.attributes)
+        # The known disagreement: in unlinked code, nvdisasm omits a line that the section before ended on.
+        unlinked = kernel.module.cubin.relocatable
         assert kernel.mix == other.mix
         assert kernel.call_graph.functions.keys() == other.call_graph.functions.keys()
         for cfg in kernel.functions:

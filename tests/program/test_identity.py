@@ -30,6 +30,8 @@ EDITS = {
     "unused-parameter": 'extern "C" __global__ void k(int* p«|, int n») { *p = 1; }',
     "cluster": 'extern "C" __global__ void __cluster_dims__(«2|4», 1, 1) k(int* p) { *p = 1; }',
     "shared-size": f"__shared__ int s[«64|65»]; {K} {{ s[p[1]] = 1; *p = s[*p]; }}",
+    "float-nan-bits": 'extern "C" __global__ void k(float* p) {'
+    "*p = p[1] + __int_as_float(0x7fc0000«1|2»); p[3] = p[4] > 0 ? p[5] * p[6] : __int_as_float(0x7fc00001); }",
     "nan-bits": 'extern "C" __global__ void k(double* p) { *p = p[1] > 0 ? p[2] : '
     "__longlong_as_double(0x400000007fc0000«1|2»); }",
 }
@@ -44,6 +46,11 @@ BUILDS = {
     "listing": (["-cubin", "-arch=sm_90"], ["-hex"]),
     "plain-listing": (["-cubin", "-arch=sm_90"], []),
     "unlinked-listing": (["-cubin", "-arch=sm_90", "-rdc=true"], ["-hex"]),
+}
+KNOWN = {
+    ("float-nan-bits", "plain-listing"): [
+        pytest.mark.xfail(strict=True, reason="without -hex, nvdisasm prints every NaN alike")
+    ]
 }
 DEFAULT_BUILDS = ("ptx", "sm_90")
 
@@ -63,7 +70,11 @@ def built(source, build):
 @pytest.mark.parametrize(
     ("edit", "build"),
     [
-        pytest.param(edit, build, marks=[pytest.mark.large] * (build not in DEFAULT_BUILDS))
+        pytest.param(
+            edit,
+            build,
+            marks=[pytest.mark.large] * (build not in DEFAULT_BUILDS) + KNOWN.get((edit, build), []),
+        )
         for edit in EDITS
         for build in BUILDS
         if edit != "cluster" or "sm_80" not in build
@@ -115,3 +126,44 @@ def test_attributes_do_not_depend_on_the_toolkit():
     shared = old.keys() & new.keys()
     assert len(shared) > 500
     assert all(old[each] == new[each] for each in shared)
+
+
+LOAD = "ld.global.u32 %r0, [g];\nst.global.u32 [%rd0], %r0;"
+CALL = "ld.global.u64 %rd1, [%rd0];\nt: .callprototype _ ();\ncall %rd1, (), t;"
+STORES = (
+    ".global .u32 g;\n.func f() { st.global.u32 [g], 1; ret; }\n.func h() { st.global.u32 [g], 2; ret; }\n"
+)
+# What stands before the kernel, after its parameters, and in its body.
+PTX_EDITS = [
+    "¦¦@«|!»%p0 ret;\ntrap;",
+    "¦¦bra «A|B»;\nA: trap;\nB: ret;",
+    "¦¦T: .branchtargets «A, B|B, A»;\nbrx.idx %r0, T;\nA: trap;\nB: ret;",
+    "¦¦mov.u32 %r0, 1;\n{ «.reg .b32 %r0;|» mov.u32 %r0, 2; }\nst.global.u32 [%rd0], %r0;",
+    "¦¦st.global.f32 [%rd0], «0f00000000|0f80000000»;",
+    "¦¦st.global.f32 [%rd0], «0f7FC00001|0f7FC00002»;",
+    "¦¦.local .align «4|8» .b8 a[8];\nmov.u64 %rd1, a;\nst.global.u64 [%rd0], %rd1;",
+    "¦¦.shared .u32 a;\n.shared .u32 b;\nst.shared.u32 [a], 1;\nld.shared.u32 %r0, [«a|b»];\nst.shared.u32 [b], %r0;",
+    '¦¦A: «.pragma "nounroll";|»\n@%p0 bra A;',
+    "¦.maxnreg «32|64»¦",
+    "¦.reqntid «32, 2|2, 32»¦",
+    f".global .f32 g = «0f7FC00001|0f7FC00002»;¦¦{LOAD}",
+    f".global .u32 g[2][2] = «{{{{1}}, {{2}}}}|{{{{1, 2}}}}»;¦¦{LOAD}",
+    f"«.extern|.visible» .global .u32 g;¦¦{LOAD}",
+    f".global .u32 a;\n.global .u64 g = «a|generic(a)»;¦¦{LOAD}",
+    f".global .u32 a;\n.global .u8 g[4] = {{«0xFF|0xFF00»(a)}};¦¦{LOAD}",
+    ".global .samplerref s = { filter_mode = «nearest|linear» };¦¦mov.u64 %rd1, s;\nst.global.u64 [%rd0], %rd1;",
+    f"{STORES}.func a();\n.alias a, «f|h»;¦¦call a;",
+    f"{STORES}.global .u64 table[1] = {{«f|h»}};¦¦{CALL}",
+    ".extern .func f();\n.extern .func h();¦¦call «f|h»;",
+    ".extern .func _ZN1n2v11fEv();\n.extern .func _ZN1n2v21fEv();¦¦call «_ZN1n2v11fEv|_ZN1n2v21fEv»;",
+]
+
+
+@pytest.mark.parametrize("edit", PTX_EDITS, ids=range(len(PTX_EDITS)))
+def test_a_change_in_hand_written_ptx_is_never_identical(edit):
+    parts = (text.split("¦") for text in versions(edit))
+    base, head = (
+        samples.ptx(f"{body}\nret;", before=before, header=header) for before, header, body in parts
+    )
+    (pair,) = cuwarden.compare(base, head).kernels
+    assert not pair.verdict.same
