@@ -65,6 +65,7 @@ def copy(source: Source) -> Choice:
 def linear(terms: Iterable[tuple[Source, int]]) -> Definition:
     terms = list(terms)
     constant = sum(source * factor for source, factor in terms if isinstance(source, int)) & MASK
+    kept: list[tuple[Source, int]]
     kept = [(source, factor) for source, factor in terms if factor and not isinstance(source, int)]
     kept += [(constant, 1)] * bool(constant or not kept)
     return copy(kept[0][0]) if len(kept) == 1 and kept[0][1] == 1 else Linear(tuple(kept))

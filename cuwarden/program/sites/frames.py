@@ -33,7 +33,7 @@ class Frame:
     """All stores into it that are not at a fixed distance from the stack pointer."""
     pointer_loads: set[int] = field(default_factory=set)
     escapes: bool = False
-    """Its address may reach memory or a callee."""
+    """Other functions may write it: its address gets out, or it is shared with a clone."""
 
 
 def _inputs(definition: Definition | None) -> list[str]:
@@ -92,9 +92,9 @@ class _Scan:
         instruction, frame = self._reader.instructions[offset], self.frame
         effects, transfer = self._reader.code.effects(instruction), self._paths.flow.transfers.get(offset)
         if transfer and transfer.kind is TransferKind.CALL:
-            is_clone = not transfer.dynamic and "REL" in instruction.modifiers
-            held = (name for name in pointers if name != STACK_POINTER)
-            frame.escapes |= any(is_clone or numbered(name)[1] in _ARGUMENTS for name in held)
+            # A clone may store straight into its caller's frame, off the same stack pointer (sm_80, CUDA 13.5).
+            frame.escapes |= not transfer.dynamic and "REL" in instruction.modifiers
+            frame.escapes |= any(numbered(name)[1] in _ARGUMENTS for name in pointers)
         if effects.action is Action.UNKNOWN:
             frame.escapes = True
         if effects.space is None:
@@ -128,4 +128,5 @@ def scan_frame(reader: TextReader, paths: Paths, entry: int) -> Frame:
         return changed
 
     solve(order, update)
+    scan.frame.escapes |= entry != min(paths.flow.entries)
     return scan.frame

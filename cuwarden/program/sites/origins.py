@@ -25,8 +25,8 @@ from cuwarden.program.sites.model import Exposure, Place, worst
 from cuwarden.program.sites.program import Program
 from cuwarden.program.sites.text import address
 
-Origin = tuple[Place, Source | Linear | Derived, str]
-"""An instruction, how it makes the value, and the register that it puts it in."""
+Origin = tuple[Place, Source | Linear | Derived | None, str]
+"""An instruction, how it makes the value if that is known, and the register that it puts it in."""
 
 
 @dataclass(slots=True)
@@ -104,7 +104,7 @@ class _Search:
             self._found.made[place, source, into] = None
 
     def _reload(self, place: Place, load: Load) -> bool:
-        """Follows a load from the stack to the stores that it may see, and says whether that is all of them."""
+        """Follows a stack load to the stores that it may see. True if the load itself tells no more."""
         found, function = self._found, self._program.owner(place)
         found.exposure = worst(found.exposure, Exposure.STACK)
         found.frames.add(function)
@@ -112,6 +112,8 @@ class _Search:
         if self._is_return:
             if is_slot:
                 self._ask(place, slot(load.offset))
+            else:
+                found.lose(Exposure.STACK)
             return is_slot
         frame, reader = self._tracer.frame(function), self._program.text(place.section)
         if frame.escapes or not reader or not (is_slot or place.offset in frame.pointer_loads):
@@ -131,7 +133,8 @@ class _Search:
             elif data.name != "RZ":
                 for half in range(width // 4):
                     self._ask(Place(place.section, offset), above(data.name, half))
-        # An index may also lead to arguments in the caller's frame. The load stays an origin, for its index.
+        if not is_slot and not self._program.is_kernel(function):
+            found.lose(Exposure.STACK)  # the index may also lead to arguments in the caller's frame
         return is_slot
 
     def _before(self, place: Place, register: str) -> None:
@@ -159,8 +162,7 @@ class _Search:
         reader = self._program.reader(place.section)
         definition = reader.definition(place.offset, register)
         if definition is None:
-            self._program.text(place.section)
-            self._found.lose()
+            self._found.made[place, None, register] = None
         elif isinstance(definition, Choice):
             for source in definition.sources:
                 self._read(place, source, register)

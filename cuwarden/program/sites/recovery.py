@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cuwarden.cfg.flow import Flow, TransferKind
+from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sites.definitions import Load, Source, above
@@ -219,7 +219,7 @@ class Recovery:
             return replace(site, reason="it pops the hardware's call stack, which is not modelled")
         # Where it is reloaded from a place that cannot be followed, a correct program still returns to a caller.
         reloaded = any(isinstance(how, Load) and how.bank is None for _, how, _ in origins.made)
-        reloaded |= origins.unknown and bool(origins.frames)
+        reloaded |= origins.unknown
         entries: set[tuple[Place, str | None]] = {*origins.entries}
         if reloaded or not (entries or made.terms):
             entries = {
@@ -337,18 +337,3 @@ def recover(requests: Sequence[tuple[SassModule, Sequence[Place]]]) -> list[list
             if not recovery.program.wanted:
                 del pending[index]
     return results
-
-
-def resolved_flows(module: SassModule, sections: Sequence[int]) -> list[Flow]:
-    """With the callees of indirect calls filled in as far as words show them. Each set is a superset."""
-    recovery, flows = Recovery(module), []
-    for section in sections:
-        flow, changed = module.code(section).flow, {}
-        for offset, transfer in flow.transfers.items():
-            if transfer.kind is TransferKind.CALL and transfer.dynamic:
-                site = recovery.site(Place(section, offset))
-                is_sharper = transfer.callees is None or site.precision is Precision.FIXED
-                if is_sharper and site.targets and site.precision in (Precision.OWN, Precision.FIXED):
-                    changed[offset] = replace(transfer, callees=tuple(each.function for each in site.targets))
-        flows.append(replace(flow, transfers={**flow.transfers, **changed}) if changed else flow)
-    return flows

@@ -207,6 +207,8 @@ class TextReader:
         if instruction.opcode in ("LEPC", "ULEPC"):
             label = next((each.offset for each in instruction.operands if isinstance(each, Label)), offset)
             return derived([]) if half else copy(Here(label))
+        if instruction.operands[-1] == Register("SR_CgaCtaId", RegisterKind.SPECIAL):
+            return derived([], MASK)  # picks the block's window of shared memory, and is no index
         if effects.space is not None or effects.action in (Action.LOAD, Action.ATOMIC):
             return self._load(instruction, effects, half)
         if effects.action not in (Action.PURE, Action.WARP):
@@ -261,7 +263,7 @@ class TextReader:
                 yield from ((offset, each) for each in sources if isinstance(each, str))
 
     def named(self) -> set[int]:
-        found = set()
+        found = set[int]()
         for instruction in self.instructions.values():
             match instruction.opcode, instruction.operands[-1:]:
                 case "MOV", [Immediate(value=int(value)) | Symbol(addend=value)]:
@@ -271,7 +273,7 @@ class TextReader:
         return found
 
     def immediates(self) -> set[int]:
-        found = set()
+        found = set[int]()
         for offset, instruction in self.instructions.items():
             sources = [_source(each) for each in instruction.operands]
             if instruction.opcode == "HFMA2":

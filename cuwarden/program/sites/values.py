@@ -131,21 +131,26 @@ class Evaluator:
             self._values[origin] = self._compute(*origin, depth + 1)
         return self._values[origin]
 
-    def _compute(self, place: Place, how: Source | Linear | Derived, register: str, depth: int) -> Value:
+    def _compute(
+        self, place: Place, how: Source | Linear | Derived | None, register: str, depth: int
+    ) -> Value:
         match how:
             case int():
                 return _exactly(Term(low=words.signed(how, 32)))
             case Here():
                 return _exactly(Term(self._program.cubin.functions[place.section][0], how.offset))
+            case Symbol(part="32@hi"):
+                return _exactly()  # only low halves are followed
             case Symbol():
                 index = self._symbol(place, how.name)
-                return _exactly(UNKNOWN if index is None or "hi" in how.part else Term(index, how.addend))
+                return _exactly(UNKNOWN if index is None else Term(index, how.addend))
             case Load():
                 return self._load(place, how, depth)
             case Linear():
                 return self._sum(place, how.terms, depth)
             case Derived():
                 return self._product(place, register, depth) or self._derived(place, how, depth)
+        self._program.text(place.section)
         return Value()
 
     def _symbol(self, place: Place, name: str) -> int | None:
@@ -158,6 +163,10 @@ class Evaluator:
         return found
 
     def _operand(self, place: Place, source: Source, depth: int) -> Value:
+        if self._ranges_only and isinstance(source, str):
+            is_opaque = any(how is None for _, how, _ in self._tracer.origins(place, source).made)
+            if is_opaque and self._is_compared(place, source):
+                return Value(frozenset({UNKNOWN._replace(is_checked=True)}))
         value = self.value(place, source, depth)
         is_open = self._ranges_only and any(
             _is_free(term) or isinstance(term.base, Loaded) for term in value.terms
@@ -214,7 +223,7 @@ class Evaluator:
         operand = self._operand if self._ranges_only else self.value
         parts = [operand(place, source, depth) for source in how.sources]
         terms = [term for part in parts for term in part.terms]
-        checked = bool(terms) and all(map(_is_bounded, terms))
+        checked = (bool(terms) or how.limit is not None) and all(map(_is_bounded, terms))
         return _merged(parts, [bound or UNKNOWN._replace(is_checked=checked)])
 
     def _load(self, place: Place, load: Load, depth: int) -> Value:
@@ -227,10 +236,14 @@ class Evaluator:
         if load.bank is not None:
             terms = frozenset(self._constant(place, load.bank, term) for term in addresses)
             unbounded = not all(map(_is_bounded, addresses))
+        elif load.space is Space.LOCAL:  # the tracer has followed it to the stores, or given up
+            terms, unbounded = frozenset[Term](), any(map(_is_free, addresses))
         else:
             is_pointer = load.space in (Space.GLOBAL, Space.GENERIC, Space.CONSTANT) and load.terms
             terms = frozenset({Term(Loaded(addresses if is_pointer else frozenset({UNKNOWN})))})
             unbounded = any(map(_is_free, addresses))
+        if unbounded:
+            self._program.text(place.section)  # words may have hidden the comparison
         exposure = Exposure.PARAMETER if load.bank == 0 else _EXPOSURES.get(load.space, Exposure.WRITABLE)
         return Value(terms, exposure, unbounded)
 

@@ -23,6 +23,7 @@ from cuwarden.isa.model import Symbol
 from cuwarden.isa.word import bits
 from cuwarden.program.sites.definitions import (
     STACK_POINTER,
+    Choice,
     Definition,
     Load,
     Source,
@@ -57,6 +58,9 @@ _UNIFORM = {
     _SIZED: "ULDC LDCU",
 }
 _WIDE = frozenset({0x025, 0x110, 0x111, 0x112, 0x113})  # of the low nine bits: IMAD.WIDE, 64-bit conversions
+_CONVERSIONS = frozenset(form << 9 | low for form in (1, 4, 5, 6) for low in range(0x110, 0x114))
+"""Their result has 64 bits if bits 75 and 76 are both set."""
+_ADDITIONS = frozenset({0x235, 0x835, 0xC35})  # IADD, which bit 73 makes 64 bits wide
 _WIDER = frozenset({0x97E})  # LDG of 256 bits, with a second destination
 _SIZES = np.array([1, 1, 1, 1, 1, 2, 4, 4], np.uint8)
 _PAIRED_FROM = 107  # MOV, SEL and IMNMX have 64-bit forms
@@ -155,6 +159,10 @@ class _Decoder:
             return None
         return copy(Load(Space.LOCAL, (STACK_POINTER,), words.access_offset(word) + 4 * half))
 
+    def select(self, word: int, half: int) -> Definition | None:
+        """Between a uniform register and an immediate."""
+        return None if bits(word, 72, 8) else Choice((self._at(word, 24, "UR"), _immediate(word)))
+
     def clamp(self, word: int, half: int) -> Definition | None:
         """An unsigned 32-bit minimum with an immediate."""
         file = "UR" if words.opcode(word) == 0x84A else "R"
@@ -172,6 +180,7 @@ _FORMS: dict[tuple[str, int], Callable[[_Decoder, int, int], Definition | None]]
         ("HFMA2", (0x431, 0x435), _Decoder.packed_halves),
         ("SHF", (0x819,), _Decoder.shift),
         ("USHF", (0x899,), _Decoder.shift),
+        ("USEL", (0x887,), _Decoder.select),
         ("LDC", (0xB82,), _Decoder.constant),
         ("LDCU", (0x7AC,), _Decoder.constant),
         ("LDL", (words.LDL,), _Decoder.local),
@@ -207,7 +216,10 @@ class WordReader:
             widths = np.where(widths == _SIZED, _SIZES[flags >> 9 & 7], widths)
             if self._arch.number >= _PAIRED_FROM and file == "R":
                 plain_move = (self._opcodes & 0x1FF == 2) & (flags >> _MOV_64_BIT - 64 & 1 == 0)
+                widths[_members(_ADDITIONS)[self._opcodes] & (flags >> 9 & 1 == 0)] = 1
                 widths[plain_move & (self._opcodes != 0x402)] = 1
+            if file == "R":
+                widths[_members(_CONVERSIONS)[self._opcodes] & (flags >> 11 & 3 != 3)] = 1
             widths[(widths == 2) & (first & 1 == 1)] = 1  # a pair is aligned
             first[widths == _ANY] = 0
             self._spans[file] = first, first + widths
