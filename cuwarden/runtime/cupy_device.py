@@ -55,15 +55,12 @@ def import_cupy() -> Any:
     return cupy
 
 
-def _errors(cupy: Any) -> tuple[type[Exception], ...]:
-    return cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
-
-
 @contextlib.contextmanager
-def reporting(cupy: Any, where: str, what: str) -> Iterator[None]:
+def reporting(where: str, what: str) -> Iterator[None]:
+    """CuPy's errors from the driver and the runtime are both `RuntimeError`s, with a `status`."""
     try:
         yield
-    except (*_errors(cupy), MemoryError) as error:
+    except (RuntimeError, MemoryError) as error:
         raise InputError(where, f"{what}: {_one_line(error)}") from None
 
 
@@ -90,20 +87,23 @@ class CupyDevice:
 
     survives_stop = False
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, allocations: dict[tuple[str, int], Any] | None = None) -> None:
+        """Devices that share `allocations` have their buffers at the same addresses."""
         self._cupy = cupy = import_cupy()
         self._plan = plan
-        with reporting(cupy, plan.image, "the driver did not load it"):
+        with reporting(plan.image, "the driver did not load it"):
             self._module = cupy.cuda.function.Module()
             self._module.load(plan.code)
             if plan.stack_bytes:
                 cupy.cuda.runtime.deviceSetLimit(cupy.cuda.runtime.cudaLimitStackSize, plan.stack_bytes)
-        with reporting(cupy, plan.image, "its buffers could not be allocated"):
-            self.buffers = {name: cupy.cuda.alloc(each.initial.nbytes) for name, each in plan.buffers.items()}
+        with reporting(plan.image, "its buffers could not be allocated"):
+            self._allocations = {} if allocations is None else allocations
             for name, each in plan.buffers.items():
-                self._upload(self.address(name), each.initial.tobytes())
+                if (name, each.initial.nbytes) not in self._allocations:
+                    self._allocations[name, each.initial.nbytes] = cupy.cuda.alloc(each.initial.nbytes)
+                self.upload(self.address(name), each.initial.tobytes())
 
-    def _upload(self, address: int, data: bytes) -> None:
+    def upload(self, address: int, data: bytes) -> None:
         host, runtime = np.frombuffer(data, np.uint8), self._cupy.cuda.runtime
         runtime.memcpy(address, host.ctypes.data, host.size, runtime.memcpyHostToDevice)
 
@@ -113,7 +113,7 @@ class CupyDevice:
         return host.tobytes()
 
     def address(self, buffer: str) -> int:
-        return int(self.buffers[buffer].ptr)
+        return int(self._allocations[buffer, self._plan.buffers[buffer].initial.nbytes].ptr)
 
     def read(self, buffer: str) -> bytes:
         return self._download(self.address(buffer), self._plan.buffers[buffer].initial.nbytes)
@@ -122,8 +122,8 @@ class CupyDevice:
         """None where the driver's compiler has dropped an unused variable."""
         try:
             return int(self._module.get_global_var(symbol))
-        except self._cupy.cuda.driver.CUDADriverError as error:
-            if error.status != _NOT_FOUND:
+        except RuntimeError as error:
+            if getattr(error, "status", 0) != _NOT_FOUND:
                 raise
             return None
 
@@ -135,7 +135,7 @@ class CupyDevice:
         address = self.variable_address(symbol)
         if address is None:
             raise InputError(self._plan.image, f"the driver does not know the variable {symbol}")
-        self._upload(address, data)
+        self.upload(address, data)
 
     def launcher(self, step: Step, arguments: Sequence[bytes]) -> Callable[[], None]:
         """Each call puts one launch on the current stream, and does nothing else."""
@@ -154,11 +154,11 @@ class CupyDevice:
         return launch
 
     def launch(self, step: Step, arguments: Sequence[bytes]) -> Stop | None:
-        with reporting(self._cupy, self._plan.image, f"{step.kernel} could not be launched"):
+        with reporting(self._plan.image, f"{step.kernel} could not be launched"):
             try:
                 self.launcher(step, arguments)()
                 self._cupy.cuda.runtime.deviceSynchronize()
-            except _errors(self._cupy) as error:
+            except RuntimeError as error:
                 status = _STOPS.get(getattr(error, "status", 0))
                 if status is None:
                     raise
@@ -167,5 +167,5 @@ class CupyDevice:
 
 
 def run_plan(plan: Plan) -> Outcome:
-    with reporting(import_cupy(), plan.image, "the GPU failed"):
+    with reporting(plan.image, "the GPU failed"):
         return execute(plan, CupyDevice(plan))

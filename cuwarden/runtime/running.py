@@ -84,7 +84,7 @@ def run(
         raise UsageError(f"max_steps is {max_steps}; expected at least 1")
     launches, artifact = read_launch(launch), as_artifact(source)
     card = gpu.find_gpu(timeout) if device == "gpu" else None
-    plan = make_plan(choose_kernels(artifact, launches, card and card.number, image), launches)
+    plan = make_plan(choose_kernels(artifact, launches, card.number if card else None, image), launches)
     if card:
         outcome, steps = gpu.run_plan(plan, timeout), None
     else:

@@ -42,7 +42,7 @@ def _integer_in(form: Form, kind: np.dtype[np.generic]) -> Source:
     """A narrow integer is the low part of its register, unless a suffix names another."""
     operand, size = form.operand(), kind.itemsize
     suffixes = operand.suffixes if isinstance(operand, Register | Constant) else ()
-    parts = [(name,) for name in _PARTS.get(size, ())]
+    parts: list[tuple[str, ...]] = [(name,) for name in _PARTS.get(size, ())]
     require(not suffixes or suffixes in parts, f"the operand {operand}")
     form.marks(operand, ".")
     part, bits = parts.index(suffixes) if suffixes else 0, form.bits(operand, max(size, 4))

@@ -65,7 +65,7 @@ def sticky_sum(a: Array, b: Array, mode: str) -> Array:
 def double_sum(a: Array, b: Array, mode: str) -> Array:
     """For sums that cannot overflow."""
     total, error = _sum_and_error(a, b)
-    moved = {"RN": False, "RZ": error * total < 0, "RM": error < 0, "RP": error > 0}[mode]
+    moved = error * {"RN": 0, "RZ": -np.sign(total), "RM": -1, "RP": 1}[mode] > 0
     return np.where(moved, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
