@@ -34,6 +34,7 @@ from cuwarden.cli.output import Format, destinations, emit, name_damage, writing
 @click.option(
     "--all", "everything", is_flag=True, help="Show every finding and changed kernel, not only the worst."
 )
+@click.option("--show", is_flag=True, help="Print the aligned listing of each changed kernel.")
 @loading
 @writing("text", "json")
 def diff(
@@ -43,6 +44,7 @@ def diff(
     max_register_increase: int | None,
     max_instruction_increase_percent: float | None,
     everything: bool,
+    show: bool,
     formats: list[Format],
     output: Path | None,
     **options: Any,
@@ -55,6 +57,7 @@ def diff(
         fail_on=fail_on,
         max_register_increase=max_register_increase,
         max_instruction_increase_percent=max_instruction_increase_percent,
+        listings=show,
     )
     emit(result, targets, everything=everything)
     name_damage(result.skipped)

@@ -26,8 +26,12 @@ def compare(
     fail_on: str = "error",
     max_register_increase: int | None = None,
     max_instruction_increase_percent: float | None = None,
+    listings: bool = False,
 ) -> Comparison:
-    """Pairs the kernels of two builds, and says what changed in each and whether the gate passes."""
+    """Pairs the kernels of two builds, and says what changed in each and whether the gate passes.
+
+    With `listings`, each changed kernel also gets its instructions side by side.
+    """
     gate = Gate(fail_on, max_register_increase, max_instruction_increase_percent)
     base, head = as_artifact(base), as_artifact(head)
     builds, skipped = read_builds(base, head)
@@ -49,7 +53,7 @@ def compare(
         for pair in pairs
         if pair.base and pair.head and not _same_bytes(pair.base, pair.head)
     ]
-    judged = dict(zip((old for old, _ in changed), judge_all(changed, head.settings), strict=True))
+    judged = dict(zip((old for old, _ in changed), judge_all(changed, head.settings, listings), strict=True))
     kernels = [
         _kernel_diff(pair, judged.get(pair.base) if pair.base else None, builds, gate) for pair in pairs
     ]
@@ -118,7 +122,7 @@ def read_builds(base: Artifact, head: Artifact) -> tuple[Inventory, list[Skipped
 
 def _same_bytes(base: Side, head: Side) -> bool:
     old, new = base.summary, head.summary
-    if old.resources.shared_bytes is None or new.resources.shared_bytes is None:  # a listing of code alone
+    if base.image.is_listing or head.image.is_listing:  # equal text can hide a difference
         return False
     if base.content == head.content and old.index == new.index:
         return True
@@ -182,6 +186,7 @@ def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, gat
         base.summary.resources if base else None,
         head.summary.resources if head else None,
         _worst_first(findings),
+        judgement.listing if judgement else (),
     )
 
 

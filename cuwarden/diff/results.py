@@ -86,6 +86,42 @@ class Finding:
         return self.base.loop_depth if self.head.loop_depth is None else self.head.loop_depth
 
 
+class Mark(StrEnum):
+    SAME = "same"
+    """But for register numbers and branch targets."""
+    CHANGED = "changed"
+    MOVED = "moved"
+    REMOVED = "removed"
+    ADDED = "added"
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    offset: int
+    text: str
+    block: int
+    source: SourceLine | None
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    base: Line | None
+    head: Line | None
+    mark: Mark
+    flagged: bool
+    """A finding points at it."""
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionListing:
+    base_name: str | None
+    head_name: str | None
+    rows: tuple[Row, ...]
+    base_edges: tuple[tuple[int, int | None, str], ...]
+    """Each with its source block, its target and its kind."""
+    head_edges: tuple[tuple[int, int | None, str], ...]
+
+
 @dataclass(frozen=True, slots=True)
 class KernelDiff:
     """The fields of a side on which the kernel does not exist are None."""
@@ -103,6 +139,8 @@ class KernelDiff:
     base: Resources | None
     head: Resources | None
     findings: tuple[Finding, ...]
+    listing: tuple[FunctionListing, ...] = ()
+    """The aligned instructions of a changed kernel, where they were asked for."""
 
     @property
     def name(self) -> str:

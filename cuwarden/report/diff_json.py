@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 
 from cuwarden.diff.results import DELTA_FIELDS, Comparison, Evidence, Finding, KernelDiff, Verdict
 from cuwarden.program.resources import Resources
@@ -52,6 +53,7 @@ def kernel_diff(kernel: KernelDiff) -> Document:
         "head": _figures(kernel.head),
         "deltas": kernel.deltas,
         "findings": list(map(finding, kernel.findings)),
+        **({"listing": list(map(asdict, kernel.listing))} if kernel.listing else {}),
     }
 
 

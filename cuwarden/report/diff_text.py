@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from cuwarden.diff.results import Comparison, Evidence, KernelDiff, Severity, Verdict
-from cuwarden.report import grouping
+from cuwarden.report import grouping, listings
 from cuwarden.report.graphs import offset_text
 from cuwarden.report.grouping import Group
 from cuwarden.report.terminal import Terminal, clipped, plural, printable, short_name
@@ -158,4 +158,6 @@ def text(result: Comparison, terminal: Terminal, everything: bool) -> Iterator[s
             yield from (terminal.styled(f"  {note}", "faint") for note in notes)
     if len(shown) < len(changed):
         yield terminal.styled(f"and {len(changed) - len(shown):,} more (--all)", "faint")
+    for kernel in shown:
+        yield from listings.text(kernel, terminal, everything)
     yield from terminal.skipped(result.skipped)

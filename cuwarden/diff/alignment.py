@@ -1,0 +1,459 @@
+"""Walks two kernels' dataflow side by side, from their effects back to where they first differ.
+
+What follows from a difference is on the way there, and is not reported: only the cause is.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cuwarden.diff import phrases
+from cuwarden.diff.guards import Guards, Literal
+from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
+from cuwarden.diff.values.graph import COMMUTATIVE, COMPARISONS, MERGES, Site
+from cuwarden.diff.values.model import Event
+
+_NAMED = frozenset({"parameter", "input", "address", "private", "argument"})
+_PLUMBING = (
+    frozenset(
+        {"word", "pack", "result", "awaited", "extend", "carry", "set", "list", "not", "filled", "field"}
+    )
+    | MERGES
+)
+_MOST_EDITS = 2_000
+_MOST_WEIGHED = 2_500
+_MOST_PARTNERS = 3
+_SEARCHED = 48
+_ALIKE = 0.7
+
+
+class Change(Enum):
+    CONSTANT = auto()
+    COMPARISON = auto()
+    OPERATION = auto()
+    REMOVED = auto()
+    ADDED = auto()
+    OPERAND = auto()
+    SWAPPED = auto()
+    UNCLEAR = auto()
+
+
+class Step(NamedTuple):
+    """Two nodes that stand in the same place, and the nodes that use them."""
+
+    old: int
+    new: int
+    old_user: int
+    new_user: int
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    change: Change
+    at: Step
+    text: str = ""
+    """Set where the words depend on more than the nodes."""
+
+
+class Alignment:
+    def __init__(self, base: Traits, head: Traits, guards: tuple[Guards, Guards]) -> None:
+        self._base, self._head, self._guards = base, head, guards
+        self._old, self._new = base.graph, head.graph
+        self.edits: list[Edit] = []
+        self.events: list[tuple[Event, Event]] = []
+        self._pending: list[Step] = []
+        self._partners: dict[int, set[int]] = defaultdict(set)
+        self._compared: set[tuple[Literal, Literal]] = set()
+        self._choices: set[tuple[int, int]] = set()
+        self._likeness: dict[tuple[int, int, int], float] = {}
+
+    def run(self) -> Alignment:
+        self.events = list(self._pair_events())
+        for old, new in self.events:
+            self._pending.append(Step(old.node, new.node, old.node, new.node))
+            self._pair_guards(old, new)
+            while self._pending and len(self.edits) < _MOST_EDITS:
+                step = self._pending.pop()
+                partners = self._partners[step.old]
+                shared = self._old.kinds[step.old] == "const" or self._old.kinds[step.old] in _NAMED
+                if not self._same(step.old, step.new) and (
+                    shared or (step.new not in partners and len(partners) < _MOST_PARTNERS)
+                ):
+                    partners.add(step.new)
+                    self._align(step)
+        return self
+
+    def sites(self, edit: Edit) -> tuple[Site | None, Site | None]:
+        """Constants and parameters belong to no instruction, so their users stand for them."""
+        found = []
+        for graph, node, user in (
+            (self._old, edit.at.old, edit.at.old_user),
+            (self._new, edit.at.new, edit.at.new_user),
+        ):
+            found.append(
+                graph.sites[user if graph.kinds[node] == "const" or graph.kinds[node] in _NAMED else node]
+            )
+        removed, added = edit.change is Change.REMOVED, edit.change is Change.ADDED
+        return (self._old.sites[edit.at.old_user] if added else found[0]), (
+            self._new.sites[edit.at.new_user] if removed else found[1]
+        )
+
+    # Likeness
+
+    def _same(self, old: int, new: int) -> bool:
+        return self._base.exact[old] == self._head.exact[new] and not self._base.looping[old]
+
+    def likeness(self, old: int, new: int, depth: int = 3) -> float:
+        base, head = self._base, self._head
+        if base.exact[old] == head.exact[new]:
+            return 1.0
+        if (old, new, depth) not in self._likeness:
+            kind, same_origins = self._old.kinds[old], base.origins[old] == head.origins[new]
+            ours, theirs = base.inputs[old], head.inputs[new]
+            if kind != self._new.kinds[new]:
+                score = 0.2 * same_origins
+            elif not depth or not ours or not theirs or max(len(ours), len(theirs)) > 4:
+                score = 0.3 + 0.3 * (base.outline[old] == head.outline[new]) + 0.2 * same_origins
+            else:
+                best = [max(self.likeness(one, other, depth - 1) for other in theirs) for one in ours]
+                score = 0.2 + 0.1 * same_origins + 0.1 * (base.outline[old] == head.outline[new])
+                score += 0.55 * sum(best) / max(len(ours), len(theirs))
+            self._likeness[old, new, depth] = score
+        return self._likeness[old, new, depth]
+
+    def _match(self, ours: Sequence[int], theirs: Sequence[int]) -> list[tuple[int, int]]:
+        """Positions in the two lists, the likest first."""
+        waiting: dict[int, list[int]] = defaultdict(list)
+        for at, node in reversed(list(enumerate(theirs))):
+            waiting[self._head.exact[node]].append(at)
+        pairs = [
+            (at, waiting[key].pop()) for at, node in enumerate(ours) if waiting[key := self._base.exact[node]]
+        ]
+        left = sorted(set(range(len(ours))) - {at for at, _ in pairs})
+        right = sorted(at for places in waiting.values() for at in places)
+        if len(left) * len(right) > _MOST_WEIGHED or len(left) == len(right) == 1:
+            return pairs + list(zip(left, right, strict=False))
+        scored = sorted(
+            (-self.likeness(ours[one], theirs[other]), abs(i - j), one, other)
+            for (i, one), (j, other) in itertools.product(enumerate(left), enumerate(right))
+        )
+        used: tuple[set[int], set[int]] = set(), set()
+        for _, _, one, other in scored:
+            if one not in used[0] and other not in used[1]:
+                used[0].add(one)
+                used[1].add(other)
+                pairs.append((one, other))
+        return pairs
+
+    # Events and their conditions
+
+    def _pair_events(self) -> Iterator[tuple[Event, Event]]:
+        """Accesses pair by their addresses: first those through the same pointers, then any that are left."""
+        left: list[list[Event]] = [self._base.events, self._head.events]
+        for by_pointer in (True, False):
+            groups: dict[Hashable, tuple[list[Event], list[Event]]] = defaultdict(lambda: ([], []))
+            for side, traits in enumerate((self._base, self._head)):
+                for event in left[side]:
+                    key = (
+                        traits.key(event)
+                        if event.role in ACCESSES
+                        else (event.role, event.site.instruction.opcode, event.callee)
+                    )
+                    groups[key if by_pointer else key[:2]][side].append(event)
+            taken: set[int] = set()
+            for ours, theirs in groups.values():
+                if not by_pointer and len(ours) != len(theirs):
+                    continue
+                anchors = (
+                    [each.node if each.address is None else each.address for each in side]
+                    for side in (ours, theirs)
+                )
+                for one, other in sorted(self._match(*anchors)):
+                    taken.update((id(ours[one]), id(theirs[other])))
+                    yield ours[one], theirs[other]
+            left = [[event for event in side if id(event) not in taken] for side in left]
+
+    def _pair_guards(self, old: Event, new: Event) -> None:
+        before, after = self._guards
+        self._pair_literals(before.direct(old), after.direct(new), Step(0, 0, old.node, new.node))
+        blocks = [(old.site.block, new.site.block)]
+        while blocks:
+            pair = blocks.pop()
+            ours, theirs = (
+                guards.controls.get(block, []) for guards, block in zip(self._guards, pair, strict=True)
+            )
+            if pair in self._choices or len(ours) != len(theirs):
+                continue
+            self._choices.add(pair)
+            for (one, taken), (other, also) in zip(ours, theirs, strict=True):
+                conditions = self._base.values.conditions[one][0], self._head.values.conditions[other][0]
+                literals = (
+                    list(before.literals(conditions[0], taken)),
+                    list(after.literals(conditions[1], also)),
+                )
+                self._pair_literals(*literals, Step(0, 0, old.node, new.node))
+                blocks.append((one, other))
+
+    def _pair_literals(self, ours: list[Literal], theirs: list[Literal], users: Step) -> None:
+        ours, theirs = (
+            [each for each in side if each[0] in traits.inputs]
+            for side, traits in ((ours, self._base), (theirs, self._head))
+        )
+        for one, other in self._match([node for node, _ in ours], [node for node, _ in theirs]):
+            related = self._base.origins[ours[one][0]] == self._head.origins[theirs[other][0]]
+            if len(ours) == len(theirs) or (
+                related and self.likeness(ours[one][0], theirs[other][0]) > _ALIKE
+            ):
+                self._conditions(ours[one], theirs[other], users)
+
+    def _conditions(self, ours: Literal, theirs: Literal, users: Step) -> None:
+        if (ours, theirs) in self._compared:
+            return
+        self._compared.add((ours, theirs))
+        step = users._replace(old=ours[0], new=theirs[0])
+        if self._old.kinds[ours[0]] in COMPARISONS and self._new.kinds[theirs[0]] in COMPARISONS:
+            self._comparisons(step, ours[1], theirs[1])
+        elif ours[1] != theirs[1]:
+            inverted = self._base.exact[step.old] == self._head.exact[step.new]
+            self.edits.append(
+                Edit(Change.COMPARISON if inverted else Change.UNCLEAR, step, "a condition is inverted")
+            )
+        else:
+            self._pending.append(step)
+
+    def _comparisons(self, step: Step, holds: bool, also: bool) -> None:
+        ours, theirs = self._old.operands[step.old], self._new.operands[step.new]
+        straight, crossed = (sum(map(self.likeness, ours, order)) for order in (theirs, theirs[::-1]))
+        old, new = phrases.outcomes(self._old, step.old, holds), phrases.outcomes(self._new, step.new, also)
+        if flipped := crossed > straight:
+            theirs, new = theirs[::-1], phrases.mirrored(new)
+        sides = [Step(one, other, step.old, step.new) for one, other in zip(ours, theirs, strict=True)]
+        bounds = [
+            side for side in sides if None not in (self._old.value(side.old), self._new.value(side.new))
+        ]
+        differs = old != new
+        if bounds and not phrases.float_width(self._old, step.old) and {old, new}.isdisjoint((2, 5)):
+            # `i < 128` is `i <= 127`, and a compiler writes either. A bound that moves by one is an off-by-one.
+            if bounds[0] is sides[0]:
+                old, new = phrases.mirrored(old), phrases.mirrored(new)
+            limits = [
+                (graph.value(node) or 0) + (relation in (3, 4))
+                for graph, node, relation in (
+                    (self._old, bounds[0].old, old),
+                    (self._new, bounds[0].new, new),
+                )
+            ]
+            differs = (old & 1) != (new & 1) or abs(limits[0] - limits[1]) == 1
+            if abs(limits[0] - limits[1]) <= 1:
+                sides.remove(bounds[0])
+        types = [str(graph.details[node]) for graph, node in ((self._old, step.old), (self._new, step.new))]
+        retyped = types[0] != types[1] and self._old.kinds[step.old] == self._new.kinds[step.new]
+        if differs or retyped:
+            backwards = phrases.reads_backwards(self._base, step.old)
+            texts = [
+                phrases.condition(self._base, step.old, holds, backwards),
+                phrases.condition(self._head, step.new, also, backwards != flipped),
+            ]
+            if retyped:
+                texts = [f"{text} as {type_}" for text, type_ in zip(texts, types, strict=True)]
+            elif old ^ new == phrases.UNORDERED:
+                texts[bool(new & phrases.UNORDERED)] += " or NaN"
+            agree = max(straight, crossed) > 2 * _ALIKE
+            self.edits.append(Edit(Change.COMPARISON if agree else Change.UNCLEAR, step, " -> ".join(texts)))
+        self._pending += sides
+
+    # Values
+
+    def _descend(self, step: Step, ours: Sequence[int], theirs: Sequence[int]) -> None:
+        self._pending += (
+            Step(one, other, step.old, step.new) for one, other in zip(ours, theirs, strict=False)
+        )
+
+    def _align(self, step: Step) -> None:
+        old, new = step.old, step.new
+        kind, other = self._old.kinds[old], self._new.kinds[new]
+        if {kind, other} <= COMPARISONS | {"not"}:
+            literals = [
+                (graph.operands[node][0], False) if graph.kinds[node] == "not" else (node, True)
+                for graph, node in ((self._old, old), (self._new, new))
+            ]
+            self._conditions(literals[0], literals[1], step)
+        elif "add" in (kind, other) or "scale" in (kind, other):
+            self._sums(step)
+        elif kind != other:
+            self._unlike(step)
+        elif kind == "const":
+            self.edits.append(Edit(Change.CONSTANT, step))
+        elif kind in _NAMED or (
+            kind == "lookup" and self._base.values.reads.get(old) != self._head.values.reads.get(new)
+        ):
+            self.edits.append(Edit(Change.OPERAND, step))
+        else:
+            self._alike(step, kind)
+
+    def _alike(self, step: Step, kind: str) -> None:
+        ours, theirs = self._base.inputs[step.old], self._head.inputs[step.new]
+        details = [graph.details[node] for graph, node in ((self._old, step.old), (self._new, step.new))]
+        if kind in ("fadd", "fmul"):  # whether a product is fused with its sum is the compiler's choice
+            details = [
+                each[0][:2] if isinstance(each, tuple) and isinstance(each[0], tuple) else each
+                for each in details
+            ]
+        if details[0] != details[1]:
+            self.edits.append(
+                Edit(
+                    Change.OPERAND
+                    if kind in ("word", "lookup")
+                    else Change.UNCLEAR
+                    if kind in _PLUMBING
+                    else Change.OPERATION,
+                    step,
+                )
+            )
+        if kind == "select":
+            straight, crossed = (
+                sum(map(self.likeness, ours[1:], order)) for order in (theirs[1:], theirs[:0:-1])
+            )
+            self._conditions((ours[0], True), (theirs[0], straight >= crossed), step)
+            self._descend(step, ours[1:], theirs[1:] if straight >= crossed else theirs[:0:-1])
+        elif kind in COMMUTATIVE or kind in MERGES:
+            self._free_operands(step, kind, ours, theirs)
+        else:
+            exact = [self._base.exact[each] for each in ours], [self._head.exact[each] for each in theirs]
+            if exact[0] != exact[1] and sorted(exact[0]) == sorted(exact[1]):
+                self.edits.append(Edit(Change.SWAPPED, step))
+            else:
+                self._descend(step, ours, theirs)
+
+    def _free_operands(self, step: Step, kind: str, ours: Sequence[int], theirs: Sequence[int]) -> None:
+        if kind == "fadd":
+            signs = [
+                {
+                    (traits.exact[graph.operands[each][0]], -1)
+                    if graph.kinds[each] == "fneg"
+                    else (traits.exact[each], 1)
+                    for each in side
+                }
+                for traits, graph, side in ((self._base, self._old, ours), (self._head, self._new, theirs))
+            ]
+            if signs[0] != signs[1] and {core for core, _ in signs[0]} == {core for core, _ in signs[1]}:
+                swapped = not signs[0] & signs[1] and sum(sign for _, sign in signs[0]) == 0
+                self.edits.append(Edit(Change.SWAPPED if swapped else Change.OPERATION, step))
+                return
+        pairs = self._match(ours, theirs)
+        self._descend(step, [ours[one] for one, _ in pairs], [theirs[other] for _, other in pairs])
+        if len(ours) != len(theirs):
+            self.edits.append(Edit(Change.UNCLEAR, step))
+
+    def _sums(self, step: Step) -> None:
+        """Either side may be a lone term, or a constant."""
+        details = (
+            graph.details[node]
+            for graph, node in ((self._old, step.old), (self._new, step.new))
+            if graph.kinds[node] in ("add", "scale")
+        )
+        bits = next(each[0] if isinstance(each, tuple) else each for each in details)
+        ours, theirs = self._old.as_sum(step.old, bits), self._new.as_sum(step.new, bits)  # type: ignore[arg-type]
+        terms = [[term for term, _ in side.terms] for side in (ours, theirs)]
+        pairs = self._match(*terms)
+        unlike = any(self.likeness(terms[0][one], terms[1][other]) < 0.3 for one, other in pairs)
+        lone = any(
+            graph.kinds[node] not in ("add", "scale")
+            for graph, node in ((self._old, step.old), (self._new, step.new))
+        )
+        if lone and unlike:
+            self._unlike(step)
+            return
+        factors = [(ours.terms[one][1], theirs.terms[other][1]) for one, other in pairs]
+        changed = [pair for pair in factors if pair[0] != pair[1]]
+        flipped = [pair for pair in changed if not sum(pair) % (1 << ours.bits)]
+        if len(terms[0]) != len(terms[1]):
+            self.edits.append(
+                Edit(Change.REMOVED if len(terms[0]) > len(terms[1]) else Change.ADDED, step, "term")
+            )
+        elif flipped and flipped == changed:
+            swapped = len(flipped) == len(factors) == 2 and flipped[0] == flipped[1][::-1]
+            self.edits.append(Edit(Change.SWAPPED if swapped else Change.OPERATION, step))
+        elif changed:
+            self.edits.append(
+                Edit(Change.CONSTANT, step, f"factor {' -> '.join(map(phrases.number, changed[0]))}")
+            )
+        elif ours.constant != theirs.constant:
+            is_address = self._old.kinds[step.old_user] in EVENTS and self._base.inputs[step.old_user][
+                :1
+            ] == (step.old,)
+            label = (
+                "address offset" if is_address and self._old.kinds[step.old_user] in ACCESSES else "addend"
+            )
+            self.edits.append(
+                Edit(
+                    Change.CONSTANT,
+                    step,
+                    f"{label} {phrases.number(ours.constant)} -> {phrases.number(theirs.constant)}",
+                )
+            )
+        self._descend(step, [terms[0][one] for one, _ in pairs], [terms[1][other] for _, other in pairs])
+
+    def _below(self, traits: Traits, top: int) -> Iterator[tuple[int, int]]:
+        """Nodes that `top` is computed from, nearest first, each with the weightiest operation on the way."""
+        graph, queue, seen = traits.graph, [(top, top)], {top}
+
+        def weight(node: int) -> int:
+            name = phrases.operation(graph, node)
+            return (
+                0
+                if graph.kinds[node] in _PLUMBING
+                else 1 + (name == "multiply") + 2 * (name in phrases.FUNCTIONS)
+            )
+
+        for node, chief in itertools.islice(queue, _SEARCHED):
+            chief = max(chief, node, key=weight)
+            for operand in traits.value_inputs(node):
+                if operand not in seen and graph.kinds[operand] != "const":
+                    seen.add(operand)
+                    queue.append((operand, chief))
+                    yield operand, chief
+
+    def _unlike(self, step: Step) -> None:
+        ours, theirs = self._base.value_inputs(step.old), self._head.value_inputs(step.new)
+        options: list[tuple[float, Change, Step, list[tuple[int, int]]]] = []
+        if ours and theirs:
+            pairs = [(ours[one], theirs[other]) for one, other in self._match(ours, theirs)]
+            score = sum(self.likeness(*pair) for pair in pairs) / max(len(ours), len(theirs))
+            options.append((score + 0.01, Change.OPERATION, step, pairs))
+        for distance, (node, chief) in enumerate(self._below(self._base, step.old)):
+            options.append(
+                (
+                    self.likeness(node, step.new) - 0.002 * distance,
+                    Change.REMOVED,
+                    step._replace(old=chief),
+                    [(node, step.new)],
+                )
+            )
+        for distance, (node, chief) in enumerate(self._below(self._head, step.new)):
+            options.append(
+                (
+                    self.likeness(step.old, node) - 0.002 * distance,
+                    Change.ADDED,
+                    step._replace(new=chief),
+                    [(step.old, node)],
+                )
+            )
+        score, change, at, pairs = max(
+            options, key=lambda option: option[0], default=(0, Change.UNCLEAR, step, [])
+        )
+        if score < _ALIKE - 0.15:
+            simple = not ours or not theirs
+            self.edits.append(Edit(Change.OPERAND if simple else Change.UNCLEAR, step))
+            return
+        involved = [self._old.kinds[at.old]] * (change is not Change.ADDED) + [self._new.kinds[at.new]] * (
+            change is not Change.REMOVED
+        )
+        if _PLUMBING.isdisjoint(involved):
+            self.edits.append(Edit(change, at))
+        self._pending += (Step(one, other, step.old_user, step.new_user) for one, other in pairs)

@@ -1,0 +1,422 @@
+"""Puts what the alignment found into words, and keeps what the rest of the kernel bears out.
+
+A compiler rearranges integer arithmetic freely and floating point hardly at all. So an edit to floats stands if
+the totals agree with it, and an edit to integers only where little else differs.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from cuwarden.diff import equivalence, phrases
+from cuwarden.diff.alignment import Change, Edit
+from cuwarden.diff.change import CodeChange
+from cuwarden.diff.rules.catalogue import Hit
+from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
+from cuwarden.diff.values.graph import COMPARISONS, Site
+from cuwarden.diff.values.model import Role
+from cuwarden.program.module import Datum
+
+_FEW = 4
+"""Distinct integer edits that may still be an edit to the source, and not another code generator's choices."""
+_MOST_REPORTED = 6
+_ENDS = ("select", "phi", "word", "pack")
+
+
+@dataclass(slots=True)
+class _Cause:
+    sure: bool
+    """It does not rest on integer arithmetic."""
+    old: list[Site | None] = field(default_factory=list)
+    new: list[Site | None] = field(default_factory=list)
+
+
+class _Census:
+    """A side's floating-point operations and constants."""
+
+    def __init__(self, side: Traits) -> None:
+        graph = side.graph
+        self.operations: dict[str, list[int]] = {}
+        self.constants: dict[str, list[int]] = {}
+        """By text with no sign, the nodes that use each."""
+        for node in side.shape.live:
+            width = phrases.float_width(graph, node) if graph.kinds[node] not in EVENTS else None
+            if width:
+                self.operations.setdefault(phrases.operation(graph, node), []).append(node)
+            for operand in side.inputs[node]:
+                value = graph.details[operand] if graph.kinds[operand] == "const" else 0
+                untyped = (
+                    graph.kinds[node] in _ENDS and isinstance(value, int) and phrases.looks_like_float(value)
+                )
+                if value and (
+                    width in (32, 64) and graph.kinds[node] not in ("F2I", "cvt", "I2F") or untyped
+                ):
+                    self.constants.setdefault(phrases.number(value, width or 32).lstrip("-"), []).append(node)
+
+    def count(self, name: str) -> int:
+        return len(self.operations.get(name, ()))
+
+
+class Causes:
+    def __init__(self, change: CodeChange, explained: frozenset[str]) -> None:
+        """`explained` has the rules that have fired already, whose consequences need no finding of their own."""
+        self._change, self._base, self._head, self._explained = change, change.base, change.head, explained
+
+    def of(self, *changes: Change) -> Iterator[Hit]:
+        for (change, text), cause in self._found.items():
+            if change in changes:
+                count = max(
+                    len({id(site.instruction) for site in side if site}) for side in (cause.old, cause.new)
+                )
+                yield Hit(text, self._base.evidence(cause.old), self._head.evidence(cause.new), max(count, 1))
+
+    @cached_property
+    def _census(self) -> tuple[_Census, _Census]:
+        return _Census(self._base), _Census(self._head)
+
+    @cached_property
+    def _found(self) -> dict[tuple[Change, str], _Cause]:
+        change, found = self._change, dict[tuple[Change, str], _Cause]()
+        if change.reordered or "accumulation-lost" in self._explained:
+            return found
+        for edit in change.alignment.edits:
+            kind, text, sure = self._worded(edit)
+            if text:
+                cause = found.setdefault((kind, text), _Cause(sure))
+                old, new = change.alignment.sites(edit)
+                cause.old.append(old)
+                cause.new.append(new)
+        # Offsets that all move by unrolling's multiples are one edit.
+        doubtful = {
+            (kind, text.rstrip("-0123456789> ")) for (kind, text), cause in found.items() if not cause.sure
+        }
+        tidy = change.same_work or (
+            change.even and change.same_toolchain and "guard-removed" not in self._explained
+        )
+        trusted = tidy and len(doubtful) <= _FEW and (change.same_toolchain or len(doubtful) == 1)
+        kept = {
+            key: cause
+            for key, cause in found.items()
+            if key[0] is not Change.UNCLEAR and (cause.sure or trusted)
+        }
+        if len(kept) > 2 * _MOST_REPORTED and not change.same_work:
+            kept = {}
+        kept = self._merged(kept)
+        self._add_totals(kept)
+        if not kept and change.same_work and change.same_toolchain and not self._explained:
+            kept = {
+                (Change.OPERAND if kind is Change.UNCLEAR else kind, text): cause
+                for (kind, text), cause in list(found.items())[:1]
+            }
+        if any(kind is not Change.ADDED and cause.sure for (kind, _), cause in kept.items()):
+            kept = {key: cause for key, cause in kept.items() if cause.sure or change.same_work}
+        return dict(list(kept.items())[:_MOST_REPORTED])
+
+    @staticmethod
+    def _merged(kept: dict[tuple[Change, str], _Cause]) -> dict[tuple[Change, str], _Cause]:
+        """`address offset 4 -> 8` and `address offset 8 -> 16` are one edit, unrolled."""
+        firsts: dict[Hashable, tuple[Change, str]] = {}
+        for key, cause in list(kept.items()):
+            group = (key[0], key[1].rstrip("-0123456789> ")) if not cause.sure else key
+            if (first := firsts.setdefault(group, key)) != key:
+                kept[first].old += cause.old
+                kept[first].new += kept.pop(key).new
+        return kept
+
+    def _worded(self, edit: Edit) -> tuple[Change, str, bool]:
+        """The text is empty for an edit that the totals contradict."""
+        base, head, at = self._base, self._head, edit.at
+        old, new = base.graph, head.graph
+        if edit.change is Change.COMPARISON:
+            return edit.change, edit.text, bool(phrases.float_width(old, at.old)) and self._change.even
+        if edit.change is Change.CONSTANT:
+            return (edit.change, edit.text, False) if edit.text else self._constant(edit)
+        widths = [
+            phrases.float_width(graph, node) or phrases.float_width(graph, user)
+            for graph, node, user in ((old, at.old, at.old_user), (new, at.new, at.new_user))
+        ]
+        texts = [
+            phrases.expression(side, node, width)
+            for side, node, width in zip((base, head), (at.old, at.new), widths, strict=True)
+        ]
+        names = [phrases.operation(old, at.old), phrases.operation(new, at.new)]
+        before, after = self._census
+        if edit.change in (Change.REMOVED, Change.ADDED) and not edit.text:
+            is_added = edit.change is Change.ADDED
+            side, node, more, fewer = (
+                (head, at.new, after, before) if is_added else (base, at.old, before, after)
+            )
+            is_float, name = bool(phrases.float_width(side.graph, node)), names[is_added]
+            if side.graph.kinds[node] in EVENTS and side.graph.kinds[node] != "warp":
+                return Change.UNCLEAR, " -> ".join(texts), False
+            borne_out = more.count(name) > fewer.count(name) and (
+                self._change.even or not fewer.count(name) or self._own_constant(side, node, fewer)
+            )
+            if is_float and not borne_out and not self._change.same_work:
+                return Change.UNCLEAR, " -> ".join(texts), False
+            return edit.change, f"{_step(side, node)} {'added' if is_added else 'removed'}", is_float
+        if edit.change in (Change.REMOVED, Change.ADDED):
+            return (
+                edit.change,
+                f"a term {'added to' if edit.change is Change.ADDED else 'removed from'} a sum: {' -> '.join(texts)}",
+                False,
+            )
+        if edit.change is Change.OPERATION:
+            return self._operation(edit, names, texts)
+        if edit.change is Change.SWAPPED:
+            detail = f": {' -> '.join(texts)}" if texts[0] != texts[1] else ""
+            return (
+                edit.change,
+                f"operands of {'a subtraction' if names[0] == 'add' else names[0]} swapped{detail}",
+                self._change.even,
+            )
+        if edit.change is Change.OPERAND and texts[0] != texts[1]:
+            kinds = old.kinds[at.old], new.kinds[at.new]
+            if kinds[0] == kinds[1] == "address" and texts[0][0] == texts[1][0] == '"':
+                return Change.CONSTANT, f"string {' -> '.join(texts)}", True
+            named = (
+                kinds[0] == kinds[1]
+                and (kinds[0] != "parameter" or self._change.same_parameters)
+                and "c[" not in "".join(texts)
+            )
+            if kinds == ("parameter", "parameter") and not self._change.same_parameters:
+                return edit.change, "", False
+            return (
+                edit.change,
+                f"{texts[0]} -> {texts[1]}",
+                named and self._change.even and self._change.same_toolchain,
+            )
+        sites = self._change.alignment.sites(edit)
+        shown = " -> ".join(dict.fromkeys(site.instruction.statement.mnemonic for site in sites if site))
+        return Change.UNCLEAR, edit.text or f"an operand of {shown} is another value", False
+
+    def _operation(self, edit: Edit, names: list[str], texts: list[str]) -> tuple[Change, str, bool]:
+        old, (before, after) = self._base.graph, self._census
+        sites = self._change.alignment.sites(edit)
+        spellings = [
+            site.instruction.statement.mnemonic if site else name
+            for site, name in zip(sites, names, strict=True)
+        ]
+        is_float = bool(
+            phrases.float_width(old, edit.at.old) and phrases.float_width(self._head.graph, edit.at.new)
+        )
+        if old.kinds[edit.at.old] in ACCESSES or old.kinds[edit.at.old] in ("fence", "call"):
+            # Width, cache and ordering have rules of their own.
+            plain = spellings[0] != spellings[1] and not self._explained
+            return (
+                edit.change,
+                " -> ".join(spellings) * plain,
+                old.kinds[edit.at.old] == "atomic" and self._change.same_toolchain,
+            )
+        if names[0] != names[1]:
+            borne_out = before.count(names[0]) > after.count(names[0]) and after.count(
+                names[1]
+            ) > before.count(names[1])
+            return edit.change, " -> ".join(names), is_float and borne_out
+        if names[0] == "add" and old.details[edit.at.old] == self._head.graph.details[edit.at.new]:
+            return (
+                edit.change,
+                "a sign is flipped" + f": {' -> '.join(texts)}" * (texts[0] != texts[1]),
+                is_float and self._change.even,
+            )
+        if spellings[0] == spellings[1]:
+            return Change.UNCLEAR, f"{spellings[0]} has other operands", False
+        return (
+            edit.change,
+            " -> ".join(spellings),
+            is_float and self._change.even and self._change.same_toolchain,
+        )
+
+    @staticmethod
+    def _own_constant(side: Traits, node: int, other: _Census) -> bool:
+        """Whether an operation has a constant that the other side uses nowhere."""
+        graph = side.graph
+        values = (graph.details[each] for each in side.inputs[node] if graph.kinds[each] == "const")
+        return any(
+            phrases.number(value, phrases.float_width(graph, node)).lstrip("-") not in other.constants
+            for value in values
+        )
+
+    def _constant(self, edit: Edit) -> tuple[Change, str, bool]:
+        base, at, (before, after) = self._base, edit.at, self._census
+        values = [base.graph.details[at.old], self._head.graph.details[at.new]]
+        user, width = base.graph.kinds[at.old_user], phrases.float_width(base.graph, at.old_user)
+        if width not in (32, 64) and user in (*_ENDS, "store", "filled"):
+            is_float = any(isinstance(each, int) and phrases.looks_like_float(each) for each in values)
+            width = (
+                32
+                if is_float
+                else 64
+                if any(
+                    isinstance(each, int)
+                    and 0 < each >> 52 & 0x7FF < 0x7FF
+                    and each >> 62 & 1 != each >> 61 & 1
+                    for each in values
+                )
+                else None
+            )
+        texts = [phrases.number(each, width) for each in values]
+        counts = [
+            [len(census.constants.get(text.lstrip("-"), ())) for census in (before, after)] for text in texts
+        ]
+        if self._change.even:
+            borne_out = (
+                counts[0][0] > counts[0][1]
+                or counts[1][1] > counts[1][0]
+                or texts[0].lstrip("-") == texts[1].lstrip("-")
+                and self._change.same_work
+            )
+        else:
+            borne_out = counts[0][0] > 0 == counts[0][1] or counts[1][1] > 0 == counts[1][0]
+        label = {"fmul": "factor", "fadd": "addend", "store": "stored value", "phi": "starting value"}.get(
+            user, ""
+        )
+        if user in COMPARISONS:
+            label = "bound"
+        elif user in ("select", "phi") and any(
+            _is_loaded(base, each) for each in base.inputs[at.old_user][user == "select" :]
+        ):
+            label = "masked load's fill"
+        label = label or f"operand of {phrases.operation(base.graph, at.old_user)}"
+        return Change.CONSTANT, f"{label}: {texts[0]} -> {texts[1]}", width in (32, 64) and borne_out
+
+    def _add_totals(self, kept: dict[tuple[Change, str], _Cause]) -> None:
+        """What the totals show by themselves, for where unrolling or a long expansion defeats the alignment."""
+        base, head, (before, after) = self._base, self._head, self._census
+        said = " ".join(text for _, text in kept)
+
+        def add(change: Change, text: str, old: list[int], new: list[int]) -> None:
+            kept[change, text] = _Cause(
+                True, [base.graph.sites[each] for each in old], [head.graph.sites[each] for each in new]
+            )
+
+        gone, come = (
+            [
+                name
+                for name in one.operations
+                if name in phrases.FUNCTIONS and name not in other.operations and name not in said
+            ]
+            for one, other in ((before, after), (after, before))
+        )
+        gone = [
+            name
+            for name in gone
+            if name not in ("absolute value", "min", "max")
+            or self._change.same_toolchain
+            and not come
+            and len(gone) == 1
+        ]
+        if len(gone) == len(come) == 1:
+            add(
+                Change.OPERATION,
+                f"{gone[0]} -> {come[0]}",
+                before.operations[gone[0]],
+                after.operations[come[0]],
+            )
+        for name in gone if not come else ():
+            add(Change.REMOVED, f"{name} removed", before.operations[name], [])
+        lost, found = (
+            [text for text in one.constants if text not in other.constants]
+            for one, other in ((before, after), (after, before))
+        )
+        if (
+            not gone
+            and not come
+            and not any(cause.sure for cause in kept.values())
+            and len(lost) == 1
+            and not self._explained & {"fp64-introduced", "division-introduced"}
+        ):
+            users = before.constants[lost[0]]
+            if len(found) == 1:
+                add(Change.CONSTANT, f"{lost[0]} -> {found[0]}", users, after.constants[found[0]])
+            elif not found and base.graph.kinds[users[0]] in ("fmul", "fadd"):
+                add(Change.REMOVED, f"{_step(base, users[0])} removed", users, [])
+        if self._change.same_parameters and "atomic-lost" not in self._explained:
+            self._add_stores(kept)
+
+    def _add_stores(self, kept: dict[tuple[Change, str], _Cause]) -> None:
+        base, head = self._base, self._head
+        fewer, more = base.traffic - head.traffic, head.traffic - base.traffic
+        widths = [Counter(each.width for each in side.of_role(Role.STORE)).keys() for side in (base, head)]
+        only_stores = (
+            self._change.same_toolchain
+            and not more
+            and widths[1] <= widths[0]
+            and len(base.values.conditions) == len(head.values.conditions)
+        )
+        paired = {id(old) for old, _ in self._change.alignment.events}
+        for key, events in base.accesses.items():
+            missing = [each for each in events if id(each) not in paired]
+            if key[0] is not Role.STORE or key[1] == "local" or not missing or not fewer[key[:2]]:
+                continue
+            written = any(other[0] is not Role.LOAD and other[2] & key[2] for other in head.accesses)
+            if (key[2] and not written) or (
+                only_stores
+                and not any(base.loop_depth(each.site) for each in events)
+                and len(missing) < len(events) / 2 + 1
+            ):
+                kept[Change.REMOVED, f"{phrases.target(base, key)} removed"] = _Cause(
+                    True, [each.site for each in missing]
+                )
+
+    def data(self) -> Iterator[Hit]:
+        base, head = self._base.values, self._head.values
+        old, new = (equivalence.reached_data(side.values, side.shape.live) for side in self._change.sides)
+        for name in equivalence.changed_data(base, head, old, new):
+            readers = [node for node in self._head.shape.live if name in head.reads.get(node, ())]
+            doubt = "" if new[name] else "; an index with no known bound may reach it"
+            yield Hit(
+                _difference(name, base.data[name], head.data[name]) + doubt,
+                head=self._head.evidence(head.graph.sites[each] for each in readers),
+            )
+
+
+def _is_loaded(side: Traits, node: int) -> bool:
+    while side.graph.kinds[node] in ("word", "result"):
+        node = side.graph.operands[node][0]
+    return side.graph.kinds[node] == "load"
+
+
+def _step(side: Traits, node: int) -> str:
+    """`multiply by 0.5`, `square root`."""
+    graph, name = side.graph, phrases.operation(side.graph, node)
+    steady = [each for each in side.inputs[node] if not side.origins[each] & 1]
+    operands = steady if len(steady) == 1 else side.inputs[node] if name == "multiply" else ()
+    texts = [phrases.expression(side, each, phrases.float_width(graph, node), 1) for each in operands]
+    named = [text for text in texts if text != "x"] if len(side.inputs[node]) > 1 else []
+    joiner = {"multiply": "by", "division": "by", "add": "of"}.get(name, "with")
+    return f"{name} {joiner} {named[0]}" if len(named) == 1 else name
+
+
+def _difference(name: str, old: Datum, new: Datum) -> str:
+    if old.size != new.size:
+        return f"{name}: {old.size} -> {new.size} bytes"
+    for one, other in zip(old.references, new.references, strict=False):
+        if one != other:
+            return f"{name}, the pointer at byte {one.offset}: {one.name}{f'+{one.addend}' * bool(one.addend)} -> {other.name}{f'+{other.addend}' * bool(other.addend)}"
+    size = max(len(old.contents), len(new.contents))
+    before, after = (each.contents.ljust(size + 8, b"\0") for each in (old, new))
+    places = [at for at in range(0, size, 4) if before[at : at + 4] != after[at : at + 4]]
+    if not places:
+        return f"{name} is declared differently"
+    at, width, floats = places[0], 4, None
+    doubles = [int.from_bytes(each[at - at % 8 :][:8], "little") for each in (before, after)]
+    singles = [int.from_bytes(each[at : at + 4], "little") for each in (before, after)]
+    # A table of doubles has small whole exponents in every second word, and no such pattern between.
+    words = [int.from_bytes(before[start : start + 4], "little") for start in range(0, min(size, 256), 4)]
+    in_doubles = (
+        (old.size or 1) % 8 == 0
+        and all(0x3C0 <= each >> 20 & 0x7FF <= 0x43F for each in words[1::2] if each)
+        and not all(map(phrases.looks_like_float, words[::2]))
+    )
+    if old.type == "f64" or (in_doubles and any(words[1::2]) and old.type != "f32"):
+        at, width, floats = at - at % 8, 8, 64
+    elif old.type == "f32" or any(map(phrases.looks_like_float, singles)):
+        floats = 32
+    texts = [phrases.number(each, floats) for each in (doubles if width == 8 else singles)]
+    place = name if old.size == width else f"{name}[{at // width}]" if floats else f"{name}, at byte {at}"
+    others = len({each // width for each in places}) - 1
+    return f"{place}: {texts[0]} -> {texts[1]}" + f", and {others} more" * bool(others)

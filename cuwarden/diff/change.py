@@ -1,0 +1,56 @@
+"""A changed pair, as the rules on code see it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from cuwarden.diff.alignment import Alignment
+from cuwarden.diff.guards import Guards
+from cuwarden.diff.traits import Traits
+from cuwarden.diff.values.model import Role
+
+
+@dataclass(frozen=True, eq=False)
+class CodeChange:
+    base: Traits
+    head: Traits
+    same_toolchain: bool
+    same_work: bool
+    """The verdict is `semantic`."""
+    reordered: bool
+    """The same operations on the same values, in another order or place."""
+
+    @cached_property
+    def guards(self) -> tuple[Guards, Guards]:
+        return Guards(self.base), Guards(self.head)
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        return Alignment(self.base, self.head, self.guards).run()
+
+    @property
+    def sides(self) -> tuple[Traits, Traits]:
+        return self.base, self.head
+
+    @cached_property
+    def even(self) -> bool:
+        """Both have as many accesses of each kind, so neither is unrolled further and counts can be compared."""
+        return self.base.traffic == self.head.traffic
+
+    @cached_property
+    def same_parameters(self) -> bool:
+        """Whether a parameter's number means the same on both sides."""
+        old, new = (side.values.parameter_sizes for side in self.sides)
+        return all(old[index] == new[index] for index in old.keys() & new.keys())
+
+    @cached_property
+    def emptied(self) -> bool:
+        def acts(side: Traits) -> bool:
+            writes = side.of_role(Role.STORE, Role.ATOMIC, Role.COPY)
+            calls = [each for each in side.of_role(Role.CALL) if each.callee not in (None, "__assertfail")]
+            return bool(calls or side.values.strange) or any(
+                each.space not in ("local", "shared") or each.role is Role.COPY for each in writes
+            )
+
+        return acts(self.base) and not acts(self.head)

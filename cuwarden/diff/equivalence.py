@@ -1,0 +1,214 @@
+"""Decides whether two kernels' value graphs compute the same.
+
+Regions are numbered in the order that a walk from the entry meets them, so equal numbers stand for the same
+point of a run. All merges at one point start out alike and are told apart until nothing more splits; what is
+then alike is equal in every run, by induction over its steps. The kernels are equivalent if each region has
+alike events and conditions, and the data that they can reach is equal.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from cuwarden.diff.values.graph import COMMUTATIVE, MERGES
+from cuwarden.diff.values.model import EXIT, Region, Role, Values
+
+_MOST_ROUNDS = 200
+"""A round splits merges one step further along a chain of them. Real kernels settle within twenty."""
+_ORDERED = frozenset(role.value for role in Role)
+
+
+class OutOfRounds(Exception):
+    """The comparison did not settle."""
+
+
+class Shape:
+    """A kernel's regions and arms, numbered in a way that does not depend on layout."""
+
+    def __init__(self, values: Values) -> None:
+        self.values = values
+        self.numbers: dict[int, int] = {}
+        self.edges: dict[tuple[int, int | None], tuple[int, int]] = {}
+        """For the last edge of each arm: the region's number and the arm's."""
+        self.arms: list[tuple[int, ...]] = []
+        self.conditions: list[int | None] = []
+        self._joins = Counter(arm for region in values.regions.values() for arm in region.arms)
+        self.order: list[int] = []
+        for _, root in values.roots:
+            self._walk(root)
+
+    def _number(self, head: int) -> int:
+        if head >= 0 and head not in self.numbers:
+            self.numbers[head] = len(self.order)
+            self.order.append(head)
+        return self.numbers.get(head, head)
+
+    def _walk(self, root: int) -> None:
+        graph = self.values.graph
+        self._number(root)
+        while len(self.arms) < len(self.order):
+            region = self.values.regions[self.order[len(self.arms)]]
+            condition, arms = region.condition, region.arms
+            if condition is not None and len(arms) == 2 and graph.kinds[condition] == "not":
+                condition, arms = graph.operands[condition][0], arms[::-1]
+            targets = []
+            for index, arm in enumerate(arms):
+                source, target = self._through_empty(region, arm)
+                self.edges.setdefault((source, target), (len(self.arms), index))
+                targets.append(self._number(target))
+            self.arms.append((*targets, *map(self._number, region.callees)))
+            self.conditions.append(condition)
+
+    def _through_empty(self, region: Region, arm: int) -> tuple[int, int]:
+        """Past regions that only compute and go on, which layout adds and takes away."""
+        while arm >= 0:
+            following = self.values.regions[arm]
+            idle = not following.events and len(following.arms) == 1 and not following.labelled
+            if not idle or (self._joins[arm] > 1 and following.arms != (EXIT,)):
+                break
+            region, arm = following, following.arms[0]
+        return region.last, arm
+
+    @property
+    def outline(self) -> Hashable:
+        return tuple(self.arms), tuple((key, self.numbers[head]) for key, head in self.values.roots)
+
+    @cached_property
+    def live(self) -> list[int]:
+        """The nodes that an event or a condition depends on, in order."""
+        operands = self.values.graph.operands
+        found = {event.node for head in self.order for event in self.values.regions[head].events}
+        found.update(condition for condition in self.conditions if condition is not None)
+        pending = list(found)
+        while pending:
+            for operand in operands[pending.pop()]:
+                if operand not in found:
+                    found.add(operand)
+                    pending.append(operand)
+        return sorted(found)
+
+    def merge_operands(self, node: int) -> tuple[Hashable, tuple[int, ...]]:
+        """The ways by which a merge's operands come, and the operands, in a lasting order."""
+        values, operands = self.values, self.values.graph.operands[node]
+        sources = values.sources[node]
+        fixed = len(operands) - len(sources)
+        ways = [
+            self.edges.get((block, target), (-1, -1))
+            if target is not None
+            else (self.numbers.get(values.region_of[block], -1), -1)
+            for block, target in sources
+        ]
+        arriving = sorted(zip(ways, operands[fixed:], strict=True), key=lambda pair: pair[0])
+        return tuple(way for way, _ in arriving), (*operands[:fixed], *(operand for _, operand in arriving))
+
+
+@dataclass(frozen=True, slots=True)
+class _Program:
+    """A side's live nodes, ready for colouring."""
+
+    plain: list[tuple[int, int, tuple[int, ...], bool]]
+    merges: list[tuple[int, int, tuple[int, ...]]]
+    colours: list[int]
+
+
+def _program(shape: Shape, labels: dict[Hashable, int], ordered: bool) -> _Program:
+    graph = shape.values.graph
+    program = _Program([], [], [0] * len(graph.kinds))
+    for node in shape.live:
+        kind, detail, operands = graph.kinds[node], graph.details[node], graph.operands[node]
+        if kind in MERGES:
+            ways, operands = shape.merge_operands(node)
+            point = shape.numbers.get(graph.details[operands[0]])  # type: ignore[arg-type]
+            program.merges.append((node, labels.setdefault((kind, point, ways), len(labels)), operands))
+            continue
+        if kind == "region":
+            detail = shape.numbers.get(detail)  # type: ignore[arg-type]
+        elif kind in _ORDERED and not ordered:
+            operands = operands[1:]
+        program.plain.append(
+            (node, labels.setdefault((kind, detail), len(labels)), operands, kind in COMMUTATIVE)
+        )
+    return program
+
+
+def _signature(shape: Shape, colours: list[int], ordered: bool) -> Hashable:
+    events = [
+        sorted(colours[event.node] for event in shape.values.regions[head].events) for head in shape.order
+    ]
+    conditions = tuple(None if each is None else colours[each] for each in shape.conditions)
+    return conditions, tuple(map(tuple, events)) if ordered else tuple(
+        sorted(each for group in events for each in group)
+    )
+
+
+def congruent(base: Shape, head: Shape, ordered: bool = True) -> bool:
+    """Unless `ordered`, it does not matter where or in which order events happen."""
+    if base.outline != head.outline:
+        return False
+    labels: dict[Hashable, int] = {}
+    programs = [_program(shape, labels, ordered) for shape in (base, head)]
+    classes = [[label for _, label, _ in program.merges] for program in programs]
+    for _ in range(_MOST_ROUNDS):
+        table: dict[tuple[int, ...], int] = {}
+        for program, own in zip(programs, classes, strict=True):
+            colours = program.colours
+            for (node, _, _), colour in zip(program.merges, own, strict=True):
+                colours[node] = -1 - colour
+            for node, label, operands, commutative in program.plain:
+                found = [colours[each] for each in operands]
+                colours[node] = table.setdefault(
+                    (label, *(sorted(found) if commutative else found)), len(table)
+                )
+        if _signature(base, programs[0].colours, ordered) != _signature(head, programs[1].colours, ordered):
+            return False
+        split: dict[tuple[int, ...], int] = {}
+        count = len({colour for own in classes for colour in own})
+        classes = [
+            [
+                split.setdefault((colour, *(program.colours[each] for each in operands)), len(split))
+                for (_, _, operands), colour in zip(program.merges, own, strict=True)
+            ]
+            for program, own in zip(programs, classes, strict=True)
+        ]
+        if len(split) == count:
+            return True
+    raise OutOfRounds
+
+
+def reached_data(values: Values, nodes: Iterable[int]) -> dict[str, bool]:
+    """The variables that nodes may read, each with whether one of them names it for certain."""
+    found: dict[str, bool] = {}
+    for node in nodes:
+        found.update(dict.fromkeys(values.reads.get(node, ()), True))
+        for name in values.windows.get(node, ()):
+            found.setdefault(name, False)
+    return found
+
+
+def changed_data(base: Values, head: Values, old: dict[str, bool], new: dict[str, bool]) -> Iterator[str]:
+    yield from (name for name in old if name in new and base.data.get(name) != head.data.get(name))
+
+
+def same_windows(base: Values, head: Values, old: Iterable[int], new: Iterable[int]) -> bool:
+    """Whether reads at unbounded indices find the same variable wherever both builds have one."""
+    before, after = (
+        {values.graph.details[node]: values.windows[node] for node in nodes if node in values.windows}
+        for values, nodes in ((base, old), (head, new))
+    )
+    for anchor in before.keys() & after.keys():
+        spans = sorted(
+            {
+                (start, start + (values.data[name].size or 0), name)
+                for values, window in ((base, before[anchor]), (head, after[anchor]))
+                for name, start in window.items()
+            }
+        )
+        overlapping = any(one[1] > other[0] for one, other in zip(spans, spans[1:], strict=False))
+        if before[anchor] != after[anchor] and (
+            overlapping or len({name for *_, name in spans}) < len(spans)
+        ):
+            return False
+    return True

@@ -1,0 +1,29 @@
+"""Runs the rules on code over a changed pair."""
+
+from __future__ import annotations
+
+from cuwarden.diff.causes import Causes
+from cuwarden.diff.change import CodeChange
+from cuwarden.diff.results import Finding, Verdict
+from cuwarden.diff.rules import cfi, cost, edits, guards, results, synchronisation
+from cuwarden.diff.traits import Sources, Traits
+from cuwarden.diff.verdicts import Decision, Subject
+
+
+def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[Finding, ...]:
+    sources, toolchains = Sources(), {base.module.toolchain, head.module.toolchain}
+    change = CodeChange(
+        Traits(base.shape, sources),
+        Traits(head.shape, sources),
+        same_toolchain=len(toolchains - {None}) < 2,
+        same_work=decision.verdict is Verdict.SEMANTIC,
+        reordered=decision.reordered or decision.same_code,
+    )
+    found = list(cfi.rules.apply(cfi.CfiPair(base.module, base.index, head.module, head.index)))
+    if change.emptied:  # all else follows from it
+        return (*found, *(each for each in results.rules.apply(change) if each.rule == "kernel-emptied"))
+    if not decision.same_code:
+        found += (
+            each for module in (guards, synchronisation, results, cost) for each in module.rules.apply(change)
+        )
+    return (*found, *edits.rules.apply(Causes(change, frozenset(each.rule for each in found))))

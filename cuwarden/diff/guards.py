@@ -1,0 +1,144 @@
+"""The conditions under which each event happens, from predicates and from control dependence alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from cuwarden.cfg.dataflow import solve
+from cuwarden.cfg.flow import TransferKind
+from cuwarden.diff.traits import Traits, bits_of
+from cuwarden.diff.values.graph import MERGES
+from cuwarden.diff.values.model import Event
+
+Literal = tuple[int, bool]
+"""A condition's node, and whether it holds."""
+
+_CONNECTIVES = MERGES | {"not", "and", "xor", "select", "PLOP3"}
+
+
+class Guards:
+    def __init__(self, traits: Traits) -> None:
+        self._traits, self._values, self._graph = traits, traits.values, traits.graph
+        self.tests: list[int] = []
+        """The comparisons that conditions are made of. Sets of them are masks over this list."""
+        self._numbers: dict[int, int] = {}
+        self._parts: dict[int, int] = {}
+
+    @cached_property
+    def controls(self) -> dict[int, list[tuple[int, bool]]]:
+        """For each block, the choices that it directly depends on: their blocks, and whether they are taken."""
+        found: dict[int, list[tuple[int, bool]]] = {}
+        for number in self._values.conditions:
+            cfg, block = self._values.places[number]
+            tree, first = cfg.post_dominators, number - block.id
+            for successor in block.successors:
+                taken = cfg.blocks[successor].first != block.offsets.stop
+                walker: int | None = successor
+                while walker is not None and walker != tree.immediate(block.id):
+                    found.setdefault(first + walker, []).append((number, taken))
+                    walker = tree.immediate(walker)
+        return found
+
+    def literals(self, node: int, holds: bool) -> Iterator[Literal]:
+        """A condition as the parts that must all hold."""
+        graph, pending = self._graph, [(node, holds)]
+        while pending:
+            node, holds = pending.pop()
+            if graph.kinds[node] == "not":
+                pending.append((graph.operands[node][0], not holds))
+            elif graph.kinds[node] == "and" and holds and graph.details[node] == 1:
+                pending += ((each, True) for each in graph.operands[node])
+            elif node != graph.true:
+                yield node, holds
+
+    def parts(self, condition: int) -> int:
+        if condition not in self._parts:
+            graph, mask = self._graph, 0
+            pending, seen = [condition], {condition}
+            while pending:
+                node = pending.pop()
+                if node in self._parts:
+                    mask |= self._parts[node]
+                elif graph.kinds[node] in _CONNECTIVES:
+                    fresh = set(self._traits.inputs.get(node, graph.operands[node])) - seen
+                    seen |= fresh
+                    pending += sorted(fresh)
+                elif node in self._traits.inputs and graph.kinds[node] not in ("true", "undefined"):
+                    if node not in self._numbers:
+                        self._numbers[node] = len(self.tests)
+                        self.tests.append(node)
+                    mask |= 1 << self._numbers[node]
+            self._parts[condition] = mask
+        return self._parts[condition]
+
+    @cached_property
+    def _by_block(self) -> list[int]:
+        values = self._values
+        needs: dict[int, list[tuple[int, int]]] = {
+            block: [(chooser, self.parts(values.conditions[chooser][0])) for chooser, _ in choices]
+            for block, choices in self.controls.items()
+        }
+        callers: dict[str, list[tuple[int, int]]] = {}
+        for event in values.events:
+            transfer = values.places[event.site.block].block.transfer
+            if event.role == "call" and transfer and transfer.kind is TransferKind.CALL:
+                for callee in transfer.callees or ():
+                    callers.setdefault(callee, []).append((event.site.block, self.parts(event.guard)))
+        users: dict[int, list[int]] = {}
+        for block in values.region_of:
+            cfg, inner = values.places[block]
+            above = values.first_block[cfg.name]
+            own = callers.get(cfg.name, []) if not inner.id else [(above, 0)]
+            needs[block] = needs.get(block, []) + own
+            for source, _ in needs[block]:
+                users.setdefault(source, []).append(block)
+        masks = [0] * len(values.places)
+
+        def update(block: int) -> list[int]:
+            old = masks[block]
+            for source, own in needs[block]:
+                masks[block] |= masks[source] | own
+            return users.get(block, []) if masks[block] != old else []
+
+        solve(list(values.region_of), update)
+        return masks
+
+    def of_block(self, block: int) -> int:
+        return self._by_block[block]
+
+    def of_event(self, event: Event) -> int:
+        """All the tests that have a say in whether it happens."""
+        return self._by_block[event.site.block] | self.parts(event.guard)
+
+    def nodes(self, mask: int) -> list[int]:
+        return [self.tests[index] for index in bits_of(mask)]
+
+    def direct(self, event: Event) -> list[Literal]:
+        conditions = self._values.conditions
+        choices = [
+            (conditions[chooser][0], taken) for chooser, taken in self.controls.get(event.site.block, ())
+        ]
+        return [
+            literal
+            for node, holds in ((event.guard, True), *choices)
+            for literal in self.literals(node, holds)
+        ]
+
+    @cached_property
+    def influences(self) -> list[int]:
+        """As `Traits.origins`, and also what picks among values, be it a select or a branch."""
+        traits, values = self._traits, self._values
+
+        def through(node: int) -> Iterator[int]:
+            yield from traits.value_inputs(node)
+            for block, _ in values.sources.get(node, ()):
+                choosers = [block, *(chooser for chooser, _ in self.controls.get(block, ()))]
+                yield from (
+                    each
+                    for chooser in choosers
+                    if chooser in values.conditions
+                    for each, _ in self.literals(values.conditions[chooser][0], True)
+                )
+
+        return traits.spread(traits.own_source, through)

@@ -1,0 +1,201 @@
+"""Rules on what a kernel gives back: nothing at all, or only the last term of a sum."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cuwarden.cfg.components import cycles
+from cuwarden.diff import phrases
+from cuwarden.diff.change import CodeChange
+from cuwarden.diff.results import Severity
+from cuwarden.diff.rules.catalogue import Hit, RuleSet
+from cuwarden.diff.traits import DATA, Traits
+from cuwarden.diff.values.model import Event, Role
+
+rules = RuleSet[CodeChange]()
+
+_FOLDS = {
+    "add": "sum",
+    "multiply-add": "sum",
+    "tensor-core multiply": "sum",
+    "min": "minimum",
+    "max": "maximum",
+}
+_CARRIERS = frozenset(
+    {"word", "pack", "awaited", "result", "select", "phi", "list", "extend", "piece", "conversion", "fneg"}
+)
+_LONG_SUM = 4
+
+
+@rules.rule("kernel-emptied", Severity.ERROR)
+def kernel_emptied(change: CodeChange) -> Iterator[Hit]:
+    """The kernel no longer writes any result. The usual cause is an architecture guard (`#if __CUDA_ARCH__`) that
+    compiles its body out. Every figure improves."""
+    if change.emptied:
+        yield Hit(
+            "the kernel no longer writes to global memory",
+            change.base.of_events(change.base.of_role(Role.STORE, Role.ATOMIC, Role.COPY)),
+        )
+
+
+def _fold(side: Traits, node: int) -> str | None:
+    """What an operation makes of values if it is repeated. Counters and addresses do not count."""
+    name = _FOLDS.get(phrases.operation(side.graph, node))
+    of_values = side.origins[node] & side.sources.bit(DATA) or phrases.float_width(side.graph, node)
+    return name if of_values else None
+
+
+def _accumulators(side: Traits) -> dict[str, list[list[int]]]:
+    """The operations of each value that comes round a loop through a fold."""
+    nodes = [node for node in side.shape.live if side.looping[node]]
+    found: dict[str, list[list[int]]] = {}
+    for cycle in cycles(nodes, side.value_inputs):
+        folds: dict[str, list[int]] = {}
+        for node in sorted(cycle):
+            if name := _fold(side, node):
+                folds.setdefault(name, []).append(node)
+        for name, operations in folds.items():
+            found.setdefault(name, []).append(operations)
+    return found
+
+
+def _terms(side: Traits, name: str) -> list[int]:
+    """For each node, how many values a fold has gathered into it without a loop."""
+    graph, counts = side.graph, [0] * len(side.graph.kinds)
+    for node in side.shape.live:
+        operands = [each for each in side.value_inputs(node) if each < node]
+        if _fold(side, node) == name:
+            gathered = sum(
+                counts[each] or bool(side.origins[each] & side.sources.bit(DATA)) for each in operands
+            )
+            counts[node] = min(
+                max(map(counts.__getitem__, operands), default=0) + 1
+                if graph.kinds[node] == "tensor"
+                else gathered,
+                1 << 20,
+            )
+        elif graph.kinds[node] in _CARRIERS or phrases.operation(graph, node) in _CARRIERS:
+            counts[node] = max(map(counts.__getitem__, operands), default=0)
+    return counts
+
+
+def _longest_outside_loops(side: Traits, name: str) -> int:
+    sites = side.graph.sites
+    return max(
+        (
+            count
+            for node, count in enumerate(_terms(side, name))
+            if count and not ((site := sites[node]) and side.loop_depth(site) and side.looping[node])
+        ),
+        default=0,
+    )
+
+
+def _updates(side: Traits, store: Event) -> int | None:
+    """The fold by which a store writes back what was loaded from its own address, as in `y[i] += x`."""
+    graph, pending = side.graph, [(each, -1) for each in side.inputs[store.node][1:]]
+    seen = set()
+    while pending:
+        node, fold = pending.pop()
+        if graph.kinds[node] == "load" and fold >= 0 and side.inputs[node][:1] == (store.address,):
+            return fold
+        folds = _fold(side, node)
+        if node not in seen and (
+            folds or graph.kinds[node] in _CARRIERS or phrases.operation(graph, node) in _CARRIERS
+        ):
+            seen.add(node)
+            pending += ((each, node if folds else fold) for each in side.value_inputs(node))
+    return None
+
+
+def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
+    base, head = change.sides
+    before, after = map(_accumulators, change.sides)
+    loops = [sum(len(cfg.loops) for cfg in side.values.calls.functions.values()) for side in change.sides]
+    for name, ours in before.items():
+        theirs = after.get(name, [])
+        if theirs:
+            # Some remain. Counting them is fair only where the loops are the same, and fewer folds are in them.
+            sizes = [sum(map(len, side)) for side in (ours, theirs)]
+            alike = (
+                loops[0] == loops[1]
+                and change.same_toolchain
+                and change.base.traffic[Role.STORE, "global"] == change.head.traffic[Role.STORE, "global"]
+            )
+            per_trip = [max(map(len, side)) for side in (ours, theirs)]
+            if not (alike and len(theirs) < len(ours) and sizes[1] < sizes[0] and per_trip[0] == per_trip[1]):
+                continue
+        elif _longest_outside_loops(head, name) > max(_longest_outside_loops(base, name), 1):
+            continue  # unrolled in full
+        elif (
+            len(head.of_role(Role.ATOMIC)) > len(base.of_role(Role.ATOMIC))
+            or len(head.of_role(Role.TENSOR))
+            and not base.of_role(Role.TENSOR)
+        ):
+            continue  # done by other means
+        elif name == "sum" and any(
+            _updates(head, store) for store in head.of_role(Role.STORE) if head.loop_depth(store.site)
+        ):
+            continue  # kept in memory
+        kept = Counter(head.outline[operations[0]] for operations in theirs)
+        gone = [operations for operations in ours if base.outline[operations[0]] not in kept] or ours
+        evidence = base.evidence(base.graph.sites[node] for operations in gone for node in operations)
+        yield Hit(
+            f"a running {name} no longer carries its value from one trip to the next",
+            evidence,
+            count=len(ours) - len(theirs),
+        )
+
+
+def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
+    base, head = change.sides
+    if _accumulators(head).keys() - _accumulators(base).keys() or len(head.of_role(Role.ATOMIC)) > len(
+        base.of_role(Role.ATOMIC)
+    ):
+        return
+    counts = [_terms(side, "sum") for side in change.sides]
+    for key, stores in base.accesses.items():
+        now = head.accesses.get(key)
+        if key[0] is not Role.STORE or not now or key[1] == "local":
+            continue
+        folds = [fold for store in stores if (fold := _updates(base, store)) is not None]
+        loads = [len(side.accesses.get((Role.LOAD, *key[1:]), ())) for side in change.sides]
+        unread = not loads[1] or (
+            len(now) == len(stores)
+            and loads[1] < loads[0]
+            and change.same_toolchain
+            and not any(map(base.loop_depth, (each.site for each in stores)))
+        )
+        if (
+            folds
+            and unread
+            and (key[2] or key[1] == "shared")
+            and sum(_updates(head, store) is not None for store in now) < len(folds)
+        ):
+            text = f"{phrases.target(base, key)} overwrites the value that it used to update"
+            yield Hit(
+                text, base.evidence(base.graph.sites[fold] for fold in folds), head.of_events(now), len(folds)
+            )
+            continue
+        old, new = (
+            max(terms[node] for store in events for node in side.inputs[store.node])
+            for side, terms, events in zip(change.sides, counts, (stores, now), strict=True)
+        )
+        if old >= _LONG_SUM and new <= 1 and max(counts[1]) < old / 2 and not _accumulators(head).get("sum"):
+            last = max(
+                (node for store in stores for node in base.inputs[store.node]), key=counts[0].__getitem__
+            )
+            yield Hit(
+                f"{phrases.target(base, key)} gets one term of what was a sum of {old}",
+                base.evidence([base.graph.sites[last]]),
+                head.of_events(now),
+            )
+
+
+@rules.rule("accumulation-lost", Severity.ERROR)
+def accumulation_lost(change: CodeChange) -> Iterator[Hit]:
+    """A sum, minimum or maximum no longer builds on its earlier value, as when `+=` becomes `=`. The result is only
+    the last term."""
+    found = list(_lost_in_loops(change))
+    yield from found or (_lost_in_line(change) if change.same_parameters else ())

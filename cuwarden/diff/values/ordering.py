@@ -1,0 +1,82 @@
+"""What each event of a region must follow.
+
+An event's node names the events before it that can matter to it, so two schedules of the same work give the
+same nodes. Loads are free among themselves, and so are plain accesses to different spaces, or at different
+offsets from one pointer. All else keeps its order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from cuwarden.diff.values.graph import Graph
+from cuwarden.isa.effects import Space
+
+WARP = "warp"
+"""Stands for which lanes run together."""
+MEMORY = ("global", "shared", "local")
+EVERYTHING = (*MEMORY, WARP)
+_ALIASES = {
+    Space.GLOBAL: ("global",),
+    Space.TEXTURE: ("global",),
+    Space.SHARED: ("shared",),
+    Space.LOCAL: ("local",),
+}
+
+Span = tuple[int, range]
+"""A pointer's node, and byte offsets from it."""
+
+
+def aliases(space: Space | None) -> tuple[str, ...]:
+    return _ALIASES.get(space, MEMORY) if space else MEMORY
+
+
+@dataclass(slots=True)
+class _Chain:
+    settled: int
+    pointer: int | None = None
+    stores: dict[int, int] = field(default_factory=dict)
+    """Those since `settled`, by the bytes from `pointer` that they wrote. No two overlap."""
+    joined: int | None = None
+
+
+class Order:
+    def __init__(self, graph: Graph, region: int) -> None:
+        self._graph, self._region = graph, region
+        self._chains = {name: _Chain(region) for name in EVERYTHING}
+
+    def _join(self, nodes: set[int]) -> int:
+        return nodes.pop() if len(nodes) == 1 else self._graph.node("set", None, *nodes)
+
+    def _all_of(self, chain: _Chain) -> int:
+        if chain.joined is None:
+            chain.joined = self._join({chain.settled, *chain.stores.values()})
+        return chain.joined
+
+    def before(self, names: tuple[str, ...], span: Span | None = None) -> int:
+        """What an access must follow. With no names, only the start of its region."""
+        found = set()
+        for chain in map(self._chains.__getitem__, names):
+            if span and span[0] == chain.pointer:
+                found.add(chain.settled)
+                found.update(chain.stores[at] for at in span[1] if at in chain.stores)
+            else:
+                found.add(self._all_of(chain))
+        return self._join(found) if found else self._region
+
+    def before_store(self, names: tuple[str, ...], span: Span | None) -> int:
+        for name in names:
+            chain = self._chains[name]
+            if not span or span[0] != chain.pointer or any(at in chain.stores for at in span[1]):
+                self._chains[name] = _Chain(self._all_of(chain), span[0] if span else None)
+        return self._join({self._chains[name].settled for name in names})
+
+    def stored(self, names: tuple[str, ...], span: Span | None, node: int) -> None:
+        """Follows `before_store`."""
+        for name in names:
+            chain = self._chains[name]
+            if span:
+                chain.stores.update(dict.fromkeys(span[1], node))
+                chain.joined = None
+            else:
+                self._chains[name] = _Chain(node)
