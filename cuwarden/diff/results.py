@@ -76,6 +76,13 @@ class Finding:
     base: Evidence = NO_EVIDENCE
     head: Evidence = NO_EVIDENCE
     waived: bool = False
+    waiver_reason: str | None = None
+    suggested_waiver: str | None = None
+    """The TOML that would accept it. Set on each finding that fails the gate."""
+    amount: float | None = None
+    """What a waiver's `up_to` is held against. `explain` says what each rule measures."""
+    topic: str | None = None
+    """Which limit or instruction pattern it is about, for the rules that budgets raise."""
 
     @property
     def source(self) -> SourceLine | None:
@@ -173,6 +180,10 @@ class Comparison:
     skipped: tuple[Skipped, ...]
     fail_on: str
     gate_failed: bool
+    notices: tuple[str, ...] = ()
+    """Waivers that accepted nothing, and budgets that match no kernel."""
+    config: str | None = None
+    """The configuration file that was used."""
 
     @property
     def exit_code(self) -> int:

@@ -13,6 +13,7 @@ from cuwarden.report.view import View
 
 # Each module has a `FORMATS` table for its type of result, and is imported only when one is rendered.
 _MODULES = {
+    "Check": "check_formats",
     "Comparison": "diff_formats",
     "Diagnosis": "doctor",
     "Extraction": "extraction",
