@@ -22,6 +22,7 @@ from cuwarden.cli.progress import ProgressLine
     "--jobs", "-j", type=click.IntRange(min=1), metavar="N", help="Processes to use.  [default: every core]"
 )
 @click.option("--no-cache", is_flag=True, help="Neither read nor write the cache.")
+@click.option("--time", is_flag=True, help="Also time each pair that has a launch.toml, on a GPU.")
 @click.option("--all", "everything", is_flag=True, help="Show the message of every finding.")
 @writing("text", "json")
 def corpus(
@@ -31,6 +32,7 @@ def corpus(
     isa: str,
     jobs: int | None,
     no_cache: bool,
+    time: bool,
     everything: bool,
     formats: list[Format],
     output: Path | None,
@@ -50,6 +52,7 @@ def corpus(
             pair=pair,
             arch=arch,
             isa=isa,
+            time=time,
             cache=not no_cache,
             jobs=jobs or _cores(),
             progress=progress,

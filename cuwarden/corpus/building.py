@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from cuwarden.corpus.manifest import SIDES, Recipe
+from cuwarden.corpus.manifest import LAUNCH, SIDES, Recipe
 from cuwarden.errors import InputError
 from cuwarden.isa.arch import Arch
 from cuwarden.program.cache import Cache
@@ -48,6 +48,18 @@ def build_all(orders: Sequence[Order], settings: Settings) -> list[Built]:
     return [built[each] for each in identities]
 
 
+def write_side(folder: Path, recipe: Recipe, built: Built, arch: Arch, isa: str) -> Path:
+    """Into a new folder, as `load` reads it."""
+    folder.mkdir(parents=True)
+    for each in (arch, *recipe.extra_archs) if isa == "sass" else (arch,):
+        product = built.products[each]
+        suffix, code = ("cubin", product.cubin) if isa == "sass" else ("ptx", product.ptx)
+        (folder / f"{each}.{suffix}").write_bytes(code)
+        if product.metadata:
+            (folder / f"{each}.json").write_bytes(product.metadata)
+    return folder
+
+
 def _key(recipe: Recipe) -> bytes | None:
     """Of all that the build reads; None if that is not known."""
     source = recipe.source
@@ -56,7 +68,7 @@ def _key(recipe: Recipe) -> bytes | None:
         files = {
             path.relative_to(source.parent).as_posix(): path.read_bytes()
             for path in sorted(source.parent.rglob("*"))
-            if path.is_file()
+            if path.is_file() and path != source.with_name(LAUNCH)
         }
     except OSError:
         return None

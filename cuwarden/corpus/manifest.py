@@ -19,6 +19,7 @@ from cuwarden.errors import InputError, UsageError
 from cuwarden.isa.arch import Arch
 
 MANIFEST = "expected.toml"
+LAUNCH = "launch.toml"
 SIDES = ("before", "after")
 _SUFFIXES = (".cu", ".ptx", ".py")
 _ISAS = ("sass", "ptx")
@@ -89,6 +90,11 @@ class Pair:
     before: Recipe
     after: Recipe
     targets: tuple[Target, ...]
+
+    @property
+    def launch_file(self) -> Path | None:
+        path = self.before.source.with_name(LAUNCH)
+        return path if path.exists() else None
 
 
 @dataclass(frozen=True, slots=True)

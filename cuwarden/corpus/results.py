@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cuwarden.binaries.image import Skipped
 from cuwarden.corpus.manifest import Label
 from cuwarden.diff.results import Finding, Verdict
+
+if TYPE_CHECKING:
+    from cuwarden.runtime.timing import Timing
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,7 @@ class PairScore:
     physical: Counts
     misses: tuple[str, ...]
     """Each way in which the result departs from the label."""
+    timing: Timing | None = None
 
     @property
     def passed(self) -> bool:

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Skipped
-from cuwarden.corpus.building import Built, Order, build_all
-from cuwarden.corpus.manifest import SIDES, Label, Pair, Recipe, Target, read_manifest, unlabelled
+from cuwarden.corpus.building import Built, Order, build_all, write_side
+from cuwarden.corpus.manifest import SIDES, Label, Pair, Target, read_manifest, unlabelled
 from cuwarden.corpus.results import CorpusScore, Counts, PairScore
 from cuwarden.diff.comparison import compare
 from cuwarden.diff.results import Comparison, Finding, Severity, Verdict
@@ -36,17 +36,25 @@ def score_corpus(
     pair: Filter = None,
     arch: Filter = None,
     isa: str = "all",
+    time: bool = False,
     cache: bool = True,
     jobs: int = 1,
     progress: Progress | None = None,
 ) -> CorpusScore:
-    """`pair` (globs), `arch` and `isa` filter what the manifest lists. This compiles and runs the folder's code."""
+    """`pair` (globs), `arch` and `isa` filter what the manifest lists. This compiles and runs the folder's code.
+
+    With `time`, each pair that has a launch file is also timed, on the target that the GPU would load.
+    """
     if jobs < 1:
         raise UsageError(f"jobs is {jobs}; expected at least 1")
     root, selection = Path(folder), Selection((), listed(arch), isa)
     everything = read_manifest(root)
     pairs, skipped = _selected(root, everything, listed(pair), selection)
     skipped += (Skipped(str(each), "the manifest does not list it") for each in unlabelled(root, everything))
+    if time:
+        from cuwarden.corpus import timing
+
+        gpu = timing.gpu_for(root, pairs)
     settings = Settings(None, Cache(default_folder()) if cache else None, jobs, None, progress)
     orders = [
         Order(recipe, tuple(sorted({*(target.arch for target in each.targets), *recipe.extra_archs})))
@@ -57,6 +65,8 @@ def score_corpus(
     tasks = list(zip(pairs, built[::2], built[1::2], strict=True))
     _disassemble_ahead(tasks, settings.cache)
     outcomes = run_all(functools.partial(_score_pair, cache=cache), tasks, settings, "comparing")
+    if time:
+        outcomes = timing.with_timings(outcomes, tasks, gpu, settings)
     return CorpusScore(
         str(root),
         tuple(each for each in outcomes if isinstance(each, PairScore)),
@@ -121,7 +131,7 @@ def _score_pair(task: Task, cache: bool) -> list[PairScore | Skipped]:
         @functools.cache
         def loaded(arch: Arch, isa: str) -> list[Artifact]:
             return [
-                load(_write(Path(scratch, f"{arch}-{isa}", name), recipe, built, arch, isa), cache=cache)
+                load(write_side(Path(scratch, f"{arch}-{isa}", name), recipe, built, arch, isa), cache=cache)
                 for name, recipe, built in zip(SIDES, recipes, sides, strict=True)
             ]
 
@@ -147,17 +157,6 @@ def _score_pair(task: Task, cache: bool) -> list[PairScore | Skipped]:
             )
             outcomes.append(_score(pair, target, comparison, virtual, physical))
     return outcomes
-
-
-def _write(folder: Path, recipe: Recipe, built: Built, arch: Arch, isa: str) -> Path:
-    folder.mkdir(parents=True)
-    for each in (arch, *recipe.extra_archs) if isa == "sass" else (arch,):
-        product = built.products[each]
-        suffix, code = ("cubin", product.cubin) if isa == "sass" else ("ptx", product.ptx)
-        (folder / f"{each}.{suffix}").write_bytes(code)
-        if product.metadata:
-            (folder / f"{each}.json").write_bytes(product.metadata)
-    return folder
 
 
 def _counts(base: Artifact, head: Artifact) -> Counts:

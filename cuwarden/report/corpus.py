@@ -72,6 +72,11 @@ def _text(result: CorpusScore, view: View) -> Iterator[str]:
         yield "vregs, ptx, regs, sass: change in registers and instructions, virtual (PTX) and physical (SASS)"
     yield from _tally([each for each in scores if not each.label.harmless], "labelled as changed")
     yield from _tally([each for each in scores if each.label.harmless], "labelled as harmless")
+    if timed := [(each.name, each.timing) for each in scores if each.timing]:
+        from cuwarden.report.timing import table
+
+        yield ""
+        yield from table(timed, view)
     yield from view.terminal.skipped(result.skipped)
     word, style = (("passed", "good"), ("failed", "error"), ("could not check", "error"))[result.exit_code]
     pairs = plural(len({each.name for each in scores}), "pair")
@@ -80,6 +85,14 @@ def _text(result: CorpusScore, view: View) -> Iterator[str]:
         f"{view.terminal.styled(word, style)}: {sum(each.passed for each in scores):,} of"
         f" {plural(len(scores), 'result')} as labelled, over {pairs}"
     )
+
+
+def _timing(score: PairScore) -> Document | None:
+    if score.timing is None:
+        return None
+    from cuwarden.report.timing import measured
+
+    return measured(score.timing)
 
 
 def _pair(score: PairScore) -> Document:
@@ -91,7 +104,7 @@ def _pair(score: PairScore) -> Document:
         "verdict": str(score.verdict),
         "rules": list(score.rules),
         "deltas": dict(score.deltas),
-        "timing": None,
+        "timing": _timing(score),
         "passed": score.passed,
         "misses": list(score.misses),
         "edit": score.edit,

@@ -59,6 +59,40 @@ def device_line(timing: Timing) -> str:
     return printable(f"on {gpu.name} (sm_{gpu.number}), driver for CUDA {gpu.driver}, CuPy {gpu.cupy}")
 
 
+def table(timings: Sequence[tuple[str, Timing]], view: View) -> Iterator[str]:
+    """A row for each named measurement."""
+    headers = (
+        "pair",
+        "static",
+        "measured",
+        "outputs",
+        "regs",
+        "instr",
+        "base ms",
+        "head ms",
+        "change",
+        "noise",
+    )
+    rows = []
+    for name, timing in timings:
+        kernel = timing.static.kernels[0]
+        deltas = kernel.deltas["registers"], kernel.deltas["instructions"]
+        rows.append(
+            (
+                name,
+                str(kernel.verdict),
+                _WORDS[timing.result],
+                "match" if timing.outputs_match else "differ",
+                *("-" if each is None else f"{each:+g}" for each in deltas),
+                *(f"{each:.4g}" for each in (timing.base_ms, timing.head_ms)),
+                _change(timing),
+                f"{timing.noise_percent:.1f}%",
+            )
+        )
+    yield from view.terminal.kernel_table(headers, rows, left=4)
+    yield _device_line(timings[0][1])
+
+
 def _headline(timing: Timing, view: View) -> str:
     problems = [
         *[f"slower by more than {timing.max_slowdown}%"] * timing.too_slow,

@@ -105,10 +105,10 @@ def test_the_image_is_the_one_that_the_gpu_would_load(fake_gpu):
 
 
 def test_only_the_kernels_lie_between_the_events(fake_gpu):
-    log = fake_gpu(host_us=900, drift=0.01)
+    log = fake_gpu(host_us=150, drift=0.01)
     timing = time(cubin(BASE), cubin(BASE), SCALE, rounds=12, warmup=6, flush_l2=True, max_slowdown=5)
     assert (timing.result, timing.passed, timing.static.kernels[0].verdict) == ("noise", True, "identical")
-    assert timing.base_ms < 0.1  # the fake host takes 0.9 ms to launch
+    assert timing.base_ms < 0.1  # the fake host takes 0.15 ms to launch
 
     calls = log()
     events = [at for at, call in enumerate(calls) if call == ["event"]]
@@ -120,6 +120,11 @@ def test_only_the_kernels_lie_between_the_events(fake_gpu):
     # `x` and each module's `calls` are put back, and `fixed` is not; then L2 is flushed.
     resets = [["restore", "4"], ["restore", "128"], *[["restore", "4"]] * 2, ["flush", "8192"]]
     assert all(calls[start - 6 : start - 1] == resets for start in events[::2])
+
+
+def test_a_slow_host_lengthens_the_hold_and_not_the_figure(fake_gpu):
+    fake_gpu(host_us=3000)
+    assert time(cubin(BASE), cubin(BASE), SCALE, rounds=12, warmup=0).base_ms < 0.1
 
 
 def test_a_slowdown_fails_the_gate(cli, fake_gpu, files):
@@ -144,7 +149,7 @@ def test_outputs_are_compared_within_a_tolerance(cli, fake_gpu, files):
 
 def test_noise_that_could_hide_a_slowdown_is_no_pass(fake_gpu):
     fake_gpu(noise=0.5)
-    timing = time(cubin(BASE), cubin(BASE), SCALE, rounds=12, max_slowdown=2)
+    timing = time(cubin(BASE), cubin(BASE), SCALE, rounds=24, max_slowdown=2)
     assert (timing.undecided, timing.exit_code) == (True, 2)
 
 

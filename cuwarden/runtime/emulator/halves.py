@@ -13,7 +13,7 @@ from cuwarden.runtime.emulator.warp import Action, Sink, Source
 from cuwarden.runtime.values import Array
 
 U16 = np.uint16
-# The first name is the half that the result's low half is made from.
+# Which halves of the operand the result's low and high half are made from.
 _SWIZZLES = {(): [0, 1], ("H0_H0",): [0, 0], ("H1_H1",): [1, 1]}
 _ONE_HALF = {(): [0, 0], ("H0",): [0, 0], ("H1",): [1, 1]}
 
@@ -60,10 +60,14 @@ def one_half(form: Form, name: str) -> Source:
 
 
 def _pair_out(form: Form, name: str) -> Sink:
-    saturate, floor, out = form.flag("SAT"), form.flag("RELU"), form.out()
+    """With `.F32` the low half is rounded as usual and then widened: sm_75 code relies on both."""
+    saturate, floor, widen = form.flag("SAT"), form.flag("RELU"), form.flag("F32")
+    out = floats.single_out(form) if widen else form.out()
 
     def packed(value: Array) -> Array:
         value = floats.saturated(value) if saturate else np.where(value <= 0, 0.0, value) if floor else value
+        if widen:
+            return rounding.narrowed(value[:, 0], name, rounding.NEAREST)
         return np.ascontiguousarray(half_bits(value, name)).view(U32).ravel()
 
     return lambda warp, value: out(warp, packed(value))
@@ -71,9 +75,6 @@ def _pair_out(form: Form, name: str) -> Sink:
 
 def _add(form: Form) -> Action:
     name = _format(form)
-    if form.flag("F32"):  # how the compiler widens a half
-        out = floats.single_out(form)
-        return assign(out, lambda a, b: (a + b)[:, 0].astype(np.float32), pair(form, name), pair(form, name))
     out = _pair_out(form, name)
     return assign(out, lambda a, b: rounding.sticky_sum(a, b, "RN"), pair(form, name), pair(form, name))
 
