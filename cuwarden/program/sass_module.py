@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from cuwarden.binaries import attributes, elf, lines
 from cuwarden.binaries.attributes import UNBOUNDED, Attribute
 from cuwarden.binaries.cubin import Cubin
 from cuwarden.binaries.image import Image
 from cuwarden.cfg.calls import CallGraph
+from cuwarden.cfg.flow import Flow
 from cuwarden.cfg.sass_flow import SectionFacts, decode_words
 from cuwarden.errors import InputError, UsageError
 from cuwarden.isa import word as words
@@ -22,6 +24,9 @@ from cuwarden.program.module import Identity, Linkage, digest
 from cuwarden.program.resources import Resources
 from cuwarden.program.sass_code import TextCode, WordCode
 from cuwarden.program.sass_links import SassLinks
+
+if TYPE_CHECKING:
+    from cuwarden.program.sites.edges import Edges
 
 RESERVED_SHARED = 1024
 _LINKED_TRANSFERS = words.CALLS | words.JMP
@@ -120,11 +125,22 @@ class SassModule:
             return True
         return any(transfer.callees is None for transfer in self.code(section).flow.transfers.values())
 
+    @cached_property
+    def _edges(self) -> Edges:
+        from cuwarden.program.sites.edges import Edges
+
+        return Edges(self)
+
     def call_graph(self, kernel: int) -> CallGraph:
+        """With the functions that each indirect call may reach."""
+        return self._graph(kernel, self._edges.flow)
+
+    def _graph(self, kernel: int, flow: Callable[[int], Flow]) -> CallGraph:
         if not self.image.arch.analysed:
             raise UsageError(f"{self.image.id}: graphs need sm_75 to sm_121, and this is {self.image.arch}")
         root = self.links.name(self.cubin.kernels[kernel])
-        return CallGraph(root, [(code.flow, code) for code in self.codes(kernel)], shared_registers=True)
+        pieces = [(flow(section), self.code(section)) for section in self.sections(kernel)]
+        return CallGraph(root, pieces, shared_registers=True)
 
     def mix(self, kernel: int) -> dict[str, int] | None:
         total: Counter[str] = Counter()
@@ -172,7 +188,8 @@ class SassModule:
         settled = stated is not None and not any(frames[index] for index in functions[1:])
         if settled or not self.image.arch.analysed:
             return stated, False
-        graph = self.call_graph(kernel)
+        # A superset of callees could show recursion where there is none.
+        graph = self._graph(kernel, lambda section: self.code(section).flow)
         if graph.recursive:
             return None, True
         if stated is not None or not self.complete or self.imports(kernel):

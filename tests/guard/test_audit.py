@@ -239,6 +239,56 @@ def test_a_return_address_that_only_a_callee_saves_is_on_the_stack():
     assert one(audit(path), "return", "outer").exposure == "stack"
 
 
+CROWDED = r"""
+#include <cassert>
+#include <cstdio>
+#define OP __device__ __noinline__
+struct A { int a; __device__ virtual int f(int x) { return x + a; } __device__ virtual ~A() {} };
+struct B : virtual A { __device__ int f(int x) override { return x * 2; } __device__ virtual int g() { return 3; } };
+struct C : virtual A { __device__ virtual int h() { return 4; } };
+struct D : B, C { __device__ int g() override { return 9; } };
+OP int grow(int n, int *p) {
+  int *b = (int *)alloca(n * 4);
+  for (int i = 0; i < n; i++) b[i] = p[i];
+  return n > 2 ? grow(n - 1, b) + b[p[0]] : b[1];
+}
+OP void die(int x) { printf("%d", x); __trap(); }
+OP double curve(double x) { return sin(x) / pow(x, 1.5); }
+extern "C" __global__ void k(int *o, int n, double *d) {
+  A *p = n ? (A *)new D : new A;
+  o[0] = p->f(n);
+  int (A::*member)(int) = &A::f;
+  asm("" : "+l"(*(long *)&member));
+  o[3] = (p->*member)(n);
+  delete p;
+  o[5] = grow(n, o);
+  if (o[6]) die(n);
+  assert(n != 7);
+  d[0] = curve(d[1]) + curve(d[2]);
+}
+"""
+
+
+@pytest.mark.parametrize(("arch", "mode"), LINKED_BUILDS)
+def test_virtual_bases_member_pointers_and_alloca(arch, mode):
+    result = audit(build(CROWDED, arch, mode))
+    assert {site.outcome for site in result.sites} == {"protectable"}
+    calls = [targets(site) for site in sites(result, "call", "k")]
+    assert sum({"A::f", "virtual thunk to B::f"} <= each for each in calls) >= 2
+    assert any({"A::~A", "virtual thunk to D::~D"} <= each for each in calls)
+    grow = one(result, "return", "grow")
+    assert (targets(grow), grow.exposure, grow.hazards) == ({"grow", "k"}, "stack", ("indexed-frame",))
+
+
+def test_a_return_address_that_the_caller_spills_is_on_the_stack():
+    path = nvidia.cubin(CROWDED, "sm_120", "-maxrregcount=24")
+    site = one(audit(path), "return", "curve")
+    assert re.search(
+        rf"MOV (R\d+), {site.targets[0].offset:#x} ;\n.*\n.*STL .*\1\b", listing(path).read_text()
+    )
+    assert (site.exposure, len(site.targets), site.evidence) == ("stack", 2, ("addresses that callers pass",))
+
+
 @pytest.mark.parametrize(("arch", "mode"), LINKED_BUILDS)
 def test_a_frame_with_an_indexed_store_is_called_out(arch, mode):
     source = (nvidia.CASES / "pairs" / "cfi_return_on_stack" / "after.cu").read_text()

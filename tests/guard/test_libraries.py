@@ -19,11 +19,6 @@ from tests.guard.builds import NAMES, assert_counts, build, listed_counts
 LARGE = pytest.mark.large
 
 
-@functools.cache
-def _counts(path):
-    return listed_counts(nvidia.run("nvdisasm", path).stdout)
-
-
 @pytest.mark.parametrize(
     ("library", "arch"),
     [
@@ -35,9 +30,25 @@ def _counts(path):
 )
 def test_counts_equal_the_listings(library, arch):
     cubins = [path for path in nvidia.extracted(library, "elf") if path.match(f"*.{arch}.cubin")]
-    result = audit(cuwarden.load(nvidia.library(library), arch=arch, isa="sass"))
+    _assert_counts_equal([path for path in cubins if b".text." in path.read_bytes()])
+
+
+@LARGE
+def test_counts_in_the_cubins_that_cuobjdump_does_not_find(tmp_path):
+    """Most of cuRAND's fatbins lie outside `.nv_fatbin`."""
+    found = {path.read_bytes() for path in nvidia.extracted("curand", "elf")}
+    images = cuwarden.load(nvidia.library("curand"), arch="sm_80", isa="sass").images
+    for index, data in enumerate({image.read() for image in images} - found):
+        (tmp_path / f"{index}.cubin").write_bytes(data)
+    _assert_counts_equal(sorted(tmp_path.iterdir()))
+
+
+def _assert_counts_equal(cubins):
+    result = audit(cubins)
     assert result.sites
-    assert_counts(result, sum(map(_counts, cubins), Counter()))
+    assert_counts(
+        result, sum((listed_counts(nvidia.run("nvdisasm", path).stdout) for path in cubins), Counter())
+    )
     # cuSPARSE ships some objects that it links at run time.
     assert all(site.outcome == "protectable" or "not linked" in site.reason for site in result.sites)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,15 +24,19 @@ def _resolved(recovery: Recovery, call: Place, transfer: Transfer) -> Transfer:
     return transfer
 
 
-def resolved_flows(module: SassModule, sections: Sequence[int]) -> list[Flow]:
-    """Each set of callees is a superset. Where none is known to be, as before linking, the call stays unknown."""
-    recovery, flows = Recovery(module), []
-    for section in sections:
-        flow = module.code(section).flow
-        changed = {
-            offset: _resolved(recovery, Place(section, offset), transfer)
-            for offset, transfer in flow.transfers.items()
-            if transfer.kind is TransferKind.CALL and transfer.dynamic
-        }
-        flows.append(replace(flow, transfers={**flow.transfers, **changed}) if changed else flow)
-    return flows
+class Edges:
+    def __init__(self, module: SassModule) -> None:
+        self._module, self._recovery = module, Recovery(module)
+        self._flows: dict[int, Flow] = {}
+
+    def flow(self, section: int) -> Flow:
+        """Each set of callees is a superset. Where none is known to be, as before linking, a call stays unknown."""
+        if section not in self._flows:
+            flow = self._module.code(section).flow
+            changed = {
+                offset: _resolved(self._recovery, Place(section, offset), transfer)
+                for offset, transfer in flow.transfers.items()
+                if transfer.kind is TransferKind.CALL and transfer.dynamic
+            }
+            self._flows[section] = replace(flow, transfers={**flow.transfers, **changed}) if changed else flow
+        return self._flows[section]

@@ -33,7 +33,7 @@ Origin = tuple[Place, Source | Linear | Derived | None, str]
 class Origins:
     made: dict[Origin, None] = field(default_factory=dict)
     entries: set[tuple[Place, str]] = field(default_factory=set)
-    """The functions in which it arrives from a caller, and in which register."""
+    """The functions in which it arrives from a caller, and in which register or slot."""
     unknown: bool = False
     """It may also be made somewhere that could not be followed."""
     exposure: Exposure = Exposure.REGISTER
@@ -175,10 +175,10 @@ class _Search:
         program = self._program
         if program.is_kernel(function):
             return  # nothing is there yet
-        if slot_offset(register) is not None:
-            self._found.lose()  # an argument in the caller's frame
-        elif self._is_return:
+        if self._is_return:
             self._found.entries.add((function, register))
+        elif slot_offset(register) is not None:
+            self._found.lose()  # an argument in the caller's frame
         else:
             if program.has_unseen_callers(function):
                 self._found.lose()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
@@ -157,7 +158,7 @@ class Pointers:
     def _within(self, variable: int) -> list[elf.Relocation]:
         symbol = self._cubin.symbols[variable]
         found = self._cubin.relocations(symbol.section)
-        return [each for each in found if 0 <= each.offset - symbol.value < symbol.size]
+        return found[bisect_left(found, (symbol.value,)) : bisect_left(found, (symbol.value + symbol.size,))]
 
     def entries(self, variable: int, section: int, handles: int | None) -> list[Entry]:
         """A variable's initial value as code in `section` reads it, through the handle table at that offset."""

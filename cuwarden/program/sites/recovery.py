@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import WordCode, prefetch
-from cuwarden.program.sites.definitions import Load, Source, above
+from cuwarden.program.sites.definitions import Load, Source, above, slot_offset
 from cuwarden.program.sites.model import (
     Exposure,
     Hazard,
@@ -295,6 +295,10 @@ class Recovery:
         value = self._values.value(call, register)
         found = {self._resumed(function, base, term) for term in value.terms}
         found = {resume if each and each[1:] == resume[1:] else each for each in found}
+        # Short of registers, a caller spills it and the clone reloads it off the same stack pointer (sm_120,
+        # CUDA 13.5). If the pointer has moved in between, this is another slot.
+        if slot_offset(register) is not None and found != {resume}:
+            return {resume}, Exposure.WRITABLE
         is_guarded = self.program.reader(call.section).is_guarded(call.offset)
         if (
             resume in found and is_guarded
