@@ -105,32 +105,22 @@ class Pointers:
         return frozenset(word for name in shared for word in self.words(cubin.by_name.get(name, 0)))
 
     @cached_property
-    def _call_graph(self) -> dict[int, list[tuple[int, int]]]:
-        data = self._cubin.named(".nv.callgraph")
-        groups: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    def _prototypes(self) -> dict[int, dict[int, set[str | None]]]:
+        """For two groups of `.nv.callgraph`, each function's prototypes: strings such as `#iii`."""
+        cubin, section = self._cubin, self._cubin.by_name.get(".nv.callgraph", 0)
+        data, strings = cubin.contents(section), cubin.named(".strtab")
+        # A listing has no string table, and spells the string out like a symbol.
+        spelled = {each.offset: cubin.symbols[each.symbol].name for each in cubin.relocations(section)}
+        found: dict[int, dict[int, set[str | None]]] = {_ADDRESS_TAKEN: {}, _INDIRECT_CALLERS: {}}
         group = 0
-        for first, second in struct.iter_unpack("<II", data[: len(data) - len(data) % 8]):
-            if not first and second > 0xFFFFFF00:
-                group = second
-            elif first < len(self._cubin.symbols):
-                groups[group].append((first, second))
-        return groups
-
-    def _prototype(self, offset: int) -> bytes | None:
-        strings = self._strings
-        found = strings[offset : strings.find(b"\0", offset)]
-        return found if found.startswith(b"#") else None
-
-    @cached_property
-    def _strings(self) -> bytes:
-        return self._cubin.named(".strtab")
-
-    @cached_property
-    def _prototypes(self) -> dict[int, dict[int, set[bytes | None]]]:
-        found: dict[int, dict[int, set[bytes | None]]] = {_ADDRESS_TAKEN: {}, _INDIRECT_CALLERS: {}}
-        for group, by_symbol in found.items():
-            for symbol, offset in self._call_graph[group]:
-                by_symbol.setdefault(symbol, set()).add(self._prototype(offset))
+        for row, (symbol, value) in enumerate(struct.iter_unpack("<II", data[: len(data) - len(data) % 8])):
+            if not symbol and value > 0xFFFFFF00:
+                group = value
+            elif group in found and symbol < len(cubin.symbols):
+                text = spelled.get(8 * row + 4) or strings[value : strings.find(b"\0", value)].decode(
+                    "latin-1"
+                )
+                found[group].setdefault(symbol, set()).add(text if text.startswith("#") else None)
         return found
 
     @cached_property
