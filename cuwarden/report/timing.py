@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from cuwarden.report import diff_json
@@ -49,12 +49,12 @@ def _json(timing: Timing, _: View) -> Document:
     )
 
 
-def change(timing: Timing) -> str:
+def _change(timing: Timing) -> str:
     low, high = timing.interval_percent
     return f"{timing.change_percent:+.1f}% ({low:+.1f}% to {high:+.1f}%)"
 
 
-def device_line(timing: Timing) -> str:
+def _device_line(timing: Timing) -> str:
     gpu = timing.device
     return printable(f"on {gpu.name} (sm_{gpu.number}), driver for CUDA {gpu.driver}, CuPy {gpu.cupy}")
 
@@ -100,15 +100,14 @@ def _headline(timing: Timing, view: View) -> str:
         *[f"too noisy to hold to {timing.max_slowdown}%; try more --rounds"] * timing.undecided,
     ]
     word = ("passed", "failed", "could not check")[timing.exit_code]
-    return ": ".join(
-        [view.terminal.styled(word, "good" if timing.passed else "error"), *problems[:1]]
-    ) + "".join(f"; {each}" for each in problems[1:])
+    styled = view.terminal.styled(word, "good" if timing.passed else "error")
+    return f"{styled}: {'; '.join(problems)}" if problems else styled
 
 
 def _text(timing: Timing, view: View) -> Iterator[str]:
     yield _headline(timing, view)
     yield ""
-    yield f"measured  {_WORDS[timing.result]}: {change(timing)}, noise floor {timing.noise_percent:.1f}%"
+    yield f"measured  {_WORDS[timing.result]}: {_change(timing)}, noise floor {timing.noise_percent:.1f}%"
     yield (
         f"          base {timing.base_ms:.4g} ms, head {timing.head_ms:.4g} ms, "
         f"an empty kernel {timing.empty_kernel_ms:.2g} ms"
@@ -124,7 +123,7 @@ def _text(timing: Timing, view: View) -> Iterator[str]:
         for finding in kernel.findings:
             yield f"          {finding.severity} {finding.rule}: {printable(finding.message)}"
     yield ""
-    yield device_line(timing)
+    yield _device_line(timing)
     toolchains = " and ".join(printable(each or "unknown") for each in dict.fromkeys(timing.toolchains))
     yield f"built with CUDA {toolchains}; {timing.rounds} rounds{', L2 flushed' * timing.flush_l2}"
     yield from view.terminal.skipped(timing.skipped)

@@ -41,6 +41,10 @@ _FIRST_HOLD_NS, _LONGEST_HOLD_NS = 200_000, 200_000_000
 _ONE = (1, 1, 1)
 
 
+class StoppedError(InputError):
+    """A kernel trapped or faulted."""
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     rounds: int
@@ -73,7 +77,7 @@ class _Side:
 
         self.outcome = execute(plan, device, note)
         if stop := self.outcome.stop:
-            raise InputError(plan.image, f"{stop.kernel} cannot be timed: {stop.status}, {stop.reason}")
+            raise StoppedError(plan.image, f"{stop.kernel} cannot be timed: {stop.status}, {stop.reason}")
         self.changed_variables = {
             name for name, data in before.items() if data != self.outcome.variables[name]
         }

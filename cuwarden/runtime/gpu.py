@@ -25,6 +25,7 @@ def check_timeout(timeout: float) -> None:
 
 
 def in_child(function: Callable[..., Result], *arguments: object, timeout: float) -> Result:
+    check_timeout(timeout)
     try:
         return children.call(function, *arguments, timeout=timeout)
     except TimeoutError:

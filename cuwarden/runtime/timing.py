@@ -119,10 +119,12 @@ def time(
     atol: float = 1e-8,
     ignore: str | Iterable[str] | None = None,
     timeout: float = gpu.TIMEOUT,
+    device: Gpu | None = None,
 ) -> Timing:
     """Times a launch file's launches, together, in each build. `max_slowdown` is in percent.
 
-    `ignore` names buffers and variables to leave out when the outputs are compared.
+    `ignore` names buffers and variables to leave out when the outputs are compared. `device`, that of an
+    earlier result, saves looking for the GPU again.
     """
     if rounds < LEAST_ROUNDS or warmup < 0:
         raise UsageError(f"expected at least {LEAST_ROUNDS} rounds, and no negative warm-up")
@@ -130,7 +132,7 @@ def time(
         if not (math.isfinite(value) and value >= 0):
             raise UsageError(f"{name} is {value}; expected a number, 0 or more")
     launches, artifacts = read_launch(launch), (as_artifact(base), as_artifact(head))
-    card = gpu.find_gpu(timeout)
+    card = device or gpu.find_gpu(timeout)
     kernels = [choose_kernels(artifact, launches, card.number, None) for artifact in artifacts]
     old, new = (make_plan(each, launches) for each in kernels)
     known = {*launches.buffers, *map(names.normalise, (*old.variables, *new.variables))}

@@ -37,6 +37,8 @@ PRELUDE = """
 #define H2(x, y) __floats2half2_rn(x, y)
 #define B2(x, y) __floats2bfloat162_rn(x, y)
 #define ALL 0xffffffffu
+#define PRMT(mode) [=] { \\
+  unsigned d; asm("prmt.b32." #mode " %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c)); return d; }()
 """
 
 
@@ -256,8 +258,25 @@ SIGNED = {
         THREADS, any(a == 2) + 2 * all(b)
     ),
 }
+# For each mode of `prmt`, the source of result byte `at` under selector `s`.
+PICKS = {
+    "f4e": lambda s, at: s + at,
+    "b4e": lambda s, at: (s - at) % 8,
+    "rc8": lambda s, at: s,
+    "ecl": max,
+    "ecr": min,
+    "rc16": lambda s, at: s % 2 * 2 + at % 2,
+}
 UNSIGNED = {
     **INTEGER,
+    **{
+        f"PRMT({mode})": each(
+            lambda a, b, c, n, pick=pick: sum(
+                ((b << 32 | a) >> 8 * pick(c & 3, at) & 255) << 8 * at for at in range(4)
+            )
+        )
+        for mode, pick in PICKS.items()
+    },
     "__umulhi(a, b)": each(lambda a, b, *_: a * b >> 32),
     "__popc(a)": each(lambda a, *_: a.bit_count()),
     "__brev(a)": each(lambda a, *_: sum((a >> bit & 1) << 31 - bit for bit in range(32))),

@@ -235,6 +235,7 @@ def _barrier_result(form: Form) -> Action:
 
 
 def _sleep(form: Form) -> Action:
+    form.ignore("WARP")
     form.integer()
     return nothing
 

@@ -7,7 +7,18 @@ from collections.abc import Callable
 import numpy as np
 
 from cuwarden.isa.model import Keyword, Register
-from cuwarden.runtime.emulator.form import U32, U64, Form, Function, Table, assign, assign_all, fixed, require
+from cuwarden.runtime.emulator.form import (
+    U32,
+    U64,
+    Form,
+    Function,
+    Table,
+    assign,
+    assign_all,
+    fixed,
+    mapped,
+    require,
+)
 from cuwarden.runtime.emulator.integers import integer_type
 from cuwarden.runtime.emulator.memory import LANES, LOCAL_WINDOW, SHARED_WINDOW
 from cuwarden.runtime.emulator.warp import FIRST_UNIFORM_PREDICATE, LANE, PREDICATES, Action, Source, Warp
@@ -15,6 +26,15 @@ from cuwarden.runtime.values import Array
 
 _BELOW = ((1 << LANE) - 1).astype(U32)
 _SELF = (1 << LANE).astype(U32)
+# The selectors that PTX's `prmt` gives for each mode.
+_PERMUTATIONS = {
+    "F4E": (0x3210, 0x4321, 0x5432, 0x6543),
+    "B4E": (0x5670, 0x6701, 0x7012, 0x0123),
+    "RC8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ECL": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ECR": (0x0000, 0x1110, 0x2210, 0x3210),
+    "RC16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
 
 
 def _axis(index: int) -> dict[str, Source]:
@@ -129,6 +149,14 @@ def _funnel_shift(form: Form) -> Action:
     return assign(form.out(), shift, form.integer(), form.integer(), form.integer())
 
 
+def _permutation(form: Form) -> Action:
+    mode = form.choice(*_PERMUTATIONS)
+    out, a, selector, b = form.out(), form.integer(), form.integer(), form.integer()
+    if mode:
+        selector = mapped(lambda value: np.array(_PERMUTATIONS[mode], U32)[value & U32(3)], selector)
+    return assign(out, _permute, a, selector, b)
+
+
 def _permute(a: Array, selector: Array, b: Array) -> Array:
     choices = np.stack([a, b], axis=1).view(np.uint8)
     nibbles = selector[:, None] >> np.arange(0, 16, 4, dtype=U32)
@@ -225,7 +253,7 @@ TABLE: Table = {
     "LOP3": _logic,
     "PLOP3": _predicate_logic,
     "SHF": _funnel_shift,
-    "PRMT": lambda form: assign(form.out(), _permute, form.integer(), form.integer(), form.integer()),
+    "PRMT": _permutation,
     "POPC": lambda form: assign(form.out(), _each_lane(int.bit_count), form.integer(marks="~")),
     "BREV": lambda form: assign(form.out(), _each_lane(lambda x: int(f"{x:032b}"[::-1], 2)), form.integer()),
     "FLO": _leading_one,
