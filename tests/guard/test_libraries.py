@@ -34,10 +34,11 @@ def test_counts_equal_the_listings(library, arch):
 
 
 @LARGE
-def test_counts_in_the_cubins_that_cuobjdump_does_not_find(tmp_path):
-    """Most of cuRAND's fatbins lie outside `.nv_fatbin`."""
-    found = {path.read_bytes() for path in nvidia.extracted("curand", "elf")}
-    images = cuwarden.load(nvidia.library("curand"), arch="sm_80", isa="sass").images
+@pytest.mark.parametrize("library", ["curand", "cusparse"])
+def test_counts_in_the_cubins_that_cuobjdump_does_not_find(library, tmp_path):
+    """It misses most of cuRAND's, and cuSPARSE's unlinked objects."""
+    found = {path.read_bytes() for path in nvidia.extracted(library, "elf") if path.match("*.sm_80.cubin")}
+    images = cuwarden.load(nvidia.library(library), arch="sm_80", isa="sass").images
     for index, data in enumerate({image.read() for image in images} - found):
         (tmp_path / f"{index}.cubin").write_bytes(data)
     _assert_counts_equal(sorted(tmp_path.iterdir()))
