@@ -11,11 +11,15 @@ from cuwarden.errors import CuwardenError, InputError, ParseError, ToolError, Us
 from cuwarden.version import __version__
 
 if TYPE_CHECKING:
+    from cuwarden.diff.checking import check
     from cuwarden.diff.comparison import compare
+    from cuwarden.diff.explaining import explain
     from cuwarden.program.artifact import Artifact, load
     from cuwarden.program.extraction import extract
     from cuwarden.program.inspection import inspect
     from cuwarden.program.kernel import Kernel
+    from cuwarden.program.snapshots import snapshot
+    from cuwarden.report.assertions import assert_no_regression, assert_within_budget
     from cuwarden.report.rendering import render
     from cuwarden.toolchain.doctor import doctor
 
@@ -28,17 +32,32 @@ __all__ = [
     "ToolError",
     "UsageError",
     "__version__",
+    "assert_no_regression",
+    "assert_within_budget",
+    "check",
     "compare",
     "doctor",
+    "explain",
     "extract",
     "inspect",
     "load",
     "render",
+    "snapshot",
 ]
 
 _HOMES = {
     "Artifact": "program.artifact",
     "Kernel": "program.kernel",
+    "audit": "guard.audit",
+    "harden": "guard.hardening",
+    "run": "runtime.running",
+    "time": "runtime.timing",
+    "score_corpus": "corpus.scoring",
+    "assert_no_regression": "report.assertions",
+    "assert_within_budget": "report.assertions",
+    "check": "diff.checking",
+    "explain": "diff.explaining",
+    "snapshot": "program.snapshots",
     "compare": "diff.comparison",
     "doctor": "toolchain.doctor",
     "extract": "program.extraction",

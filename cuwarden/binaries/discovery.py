@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
-from cuwarden.binaries import archives, elf, fatbin, host
+from cuwarden.binaries import archives, elf, fatbin, host, snapshot
 from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Buffer, Image, ImageKind, Payload, Skipped
 from cuwarden.binaries.sniff import Format, decode, sniff
@@ -23,7 +23,7 @@ from cuwarden.isa.arch import Arch
 MAX_NESTING = 8
 """Archives inside archives."""
 _MAP_FROM = 1 << 20  # a mapping holds a file descriptor, and a cache folder has thousands of small files
-_DEVICE_SUFFIXES = (".cubin", ".fatbin", ".ptx")
+_DEVICE_SUFFIXES = (".cubin", ".fatbin", ".ptx", snapshot.SUFFIX)
 _HOST_SUFFIXES = (".o", ".a", ".so", ".whl")
 
 
@@ -139,6 +139,8 @@ def _contents(data: Buffer, file: _File) -> Iterator[Found]:
         yield Text(file.id, found, decode(data), file.metadata())
     elif found is Format.LTO:
         yield Image(file.id, ImageKind.LTO, Arch(0), Payload(data))
+    elif found is Format.SNAPSHOT:
+        yield from snapshot.unpack(data, file.id)
     elif found in (Format.ARCHIVE, Format.ZIP):
         yield from _members(data, found, file)
     elif found is Format.FATBIN:

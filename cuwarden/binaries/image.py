@@ -103,6 +103,8 @@ class Image:
     triton: TritonMetadata | None = None
     first_line: int = 1
     """For text cut from a longer dump: where it starts."""
+    snapshot: str | None = None
+    """The snapshot that it was read from."""
 
     def read(self) -> bytes:
         """The image's bytes, decompressed."""

@@ -6,7 +6,7 @@ import codecs
 import re
 from enum import Enum, auto
 
-from cuwarden.binaries import elf, fatbin
+from cuwarden.binaries import elf, fatbin, snapshot
 from cuwarden.binaries.image import Buffer
 
 HEAD_BYTES = 1 << 18
@@ -23,6 +23,7 @@ class Format(Enum):
     DUMP = auto()
     """`cuobjdump`'s output, which may hold both PTX and listings."""
     LTO = auto()
+    SNAPSHOT = auto()
     OTHER_TEXT = auto()
     OTHER_BINARY = auto()
     EMPTY = auto()
@@ -36,6 +37,7 @@ _MAGICS = (
     (b"PK\x03\x04", Format.ZIP),
     (b"PK\x05\x06", Format.ZIP),
     (b"\xed\x43\x4e\x7f", Format.LTO),
+    (snapshot.MAGIC, Format.SNAPSHOT),
 )
 # Comments, preprocessor lines and the warnings that NVIDIA's tools print before their output.
 _PREAMBLE = re.compile(

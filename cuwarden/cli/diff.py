@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import cuwarden
-from cuwarden.cli.options import Loading, loading
+from cuwarden.cli.options import GATE_FORMATS, Loading, gating, loading
 from cuwarden.cli.output import Format, destinations, emit, name_damage, writing
 
 
@@ -18,9 +18,7 @@ from cuwarden.cli.output import Format, destinations, emit, name_damage, writing
 @click.option(
     "--fail-on",
     type=click.Choice(["never", "error", "warning", "structural", "change"]),
-    default="error",
-    show_default=True,
-    help="What fails the gate. `structural` and `change` add verdicts to the errors.",
+    help="What fails the gate. `structural` and `change` add verdicts to the errors.  [default: error]",
 )
 @click.option(
     "--max-register-increase",
@@ -31,20 +29,19 @@ from cuwarden.cli.output import Format, destinations, emit, name_damage, writing
 @click.option(
     "--max-instruction-increase-percent", type=click.FloatRange(min=0), metavar="P", help="Per kernel."
 )
-@click.option(
-    "--all", "everything", is_flag=True, help="Show every finding and changed kernel, not only the worst."
-)
 @click.option("--show", is_flag=True, help="Print the aligned listing of each changed kernel.")
+@gating
 @loading
-@writing("text", "json")
+@writing(*GATE_FORMATS)
 def diff(
     base: str,
     head: str,
-    fail_on: str,
+    fail_on: str | None,
     max_register_increase: int | None,
     max_instruction_increase_percent: float | None,
     everything: bool,
     show: bool,
+    no_config: bool,
     formats: list[Format],
     output: Path | None,
     **options: Any,
@@ -54,11 +51,17 @@ def diff(
     result = cuwarden.compare(
         inputs.load(base),
         inputs.load(head),
+        config=inputs.policy(no_config),
         fail_on=fail_on,
         max_register_increase=max_register_increase,
         max_instruction_increase_percent=max_instruction_increase_percent,
-        listings=show,
+        listings=show or any(each.name == "html" for each in targets),
     )
-    emit(result, targets, everything=everything)
+    for target in targets:
+        emit(
+            result if show or target.name == "html" else result.without_listings(),
+            [target],
+            everything=everything,
+        )
     name_damage(result.skipped)
     return result.exit_code

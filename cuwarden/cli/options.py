@@ -58,7 +58,21 @@ loading = together(
         help="Processes to use.  [default: every core]",
     ),
     click.option("--no-cache", is_flag=True, help="Neither read nor write the cache."),
+    click.option(
+        "--config",
+        metavar="FILE",
+        help="Budgets, waivers and severities, for diff and check.  [default: the nearest cuwarden.toml]",
+    ),
 )
+
+
+gating = together(
+    click.option("--no-config", is_flag=True, help="Look for no configuration file."),
+    click.option(
+        "--all", "everything", is_flag=True, help="Show every finding and kernel, not only the worst."
+    ),
+)
+GATE_FORMATS = ("text", "json", "markdown", "sarif", "junit", "html")
 
 
 def _cores() -> int:
@@ -76,6 +90,21 @@ class Loading:
     block_size: int | None
     jobs: int | None
     no_cache: bool
+    config: str | None = None
+
+    def __post_init__(self) -> None:
+        if (
+            self.config is not None
+        ):  # a file that was named must be sound, even where the command has no use for it
+            from cuwarden.diff.config import policy_of
+
+            policy_of(self.config)
+
+    def policy(self, no_config: bool) -> str | bool:
+        """The `config` of `compare` and `check`."""
+        if no_config and self.config is not None:
+            raise click.UsageError("--config and --no-config exclude each other")
+        return not no_config if self.config is None else self.config
 
     def load(self, paths: str | Sequence[str]) -> Artifact:
         from cuwarden.program.artifact import load

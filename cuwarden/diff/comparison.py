@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from cuwarden.binaries.image import Image, Skipped
-from cuwarden.diff.gate import Gate
+from cuwarden.diff.budgeting import apply_budgets, with_spill_sites
+from cuwarden.diff.config import Config, policy_of
+from cuwarden.diff.gate import rule_on
 from cuwarden.diff.judging import Judgement, judge_all
 from cuwarden.diff.pairing import Pair, Side, pair_kernels
+from cuwarden.diff.policy import INCREASES, Policy
 from cuwarden.diff.results import Comparison, Finding, KernelDiff, Severity, Verdict
 from cuwarden.diff.rules import inventory, resources
 from cuwarden.diff.rules.inventory import Build, Inventory, Removal
 from cuwarden.program.artifact import Artifact, Input, as_artifact
+from cuwarden.program.snapshots import without_old_snapshots
 from cuwarden.program.survey import Request, Survey, survey
 
 _VERDICT_RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
@@ -23,19 +27,27 @@ def compare(
     base: Artifact | Input | Sequence[Input],
     head: Artifact | Input | Sequence[Input],
     *,
-    fail_on: str = "error",
+    config: Config = None,
+    fail_on: str | None = None,
     max_register_increase: int | None = None,
     max_instruction_increase_percent: float | None = None,
     listings: bool = False,
 ) -> Comparison:
     """Pairs the kernels of two builds, and says what changed in each and whether the gate passes.
 
-    With `listings`, each changed kernel also gets its instructions side by side.
+    No configuration is read unless `config` names a file, is its table, or is True; the other arguments override
+    it. With `listings`, each changed kernel also gets its instructions side by side.
     """
-    gate = Gate(fail_on, max_register_increase, max_instruction_increase_percent)
+    policy = policy_of(
+        config,
+        fail_on,
+        max_register_increase=max_register_increase,
+        max_instruction_increase_percent=max_instruction_increase_percent,
+    )
     base, head = as_artifact(base), as_artifact(head)
+    head = without_old_snapshots(head, base)
     builds, skipped = read_builds(base, head)
-    findings = _worst_first(inventory.rules.apply(builds))
+    findings = list(inventory.rules.apply(builds))
     for artifact, build in ((head, builds.head), (base, builds.base)):
         # A filter may rightly leave one side empty; an input with no kernels at all is a broken build.
         excused = (
@@ -54,19 +66,32 @@ def compare(
         if pair.base and pair.head and not _same_bytes(pair.base, pair.head)
     ]
     judged = dict(zip((old for old, _ in changed), judge_all(changed, head.settings, listings), strict=True))
-    kernels = [
-        _kernel_diff(pair, judged.get(pair.base) if pair.base else None, builds, gate) for pair in pairs
-    ]
-    kernels.sort(key=_badness)
+    unruled = {
+        _subject(pair): _kernel_diff(pair, judged.get(pair.base) if pair.base else None, builds, policy)
+        for pair in pairs
+    }
+    budgeted = apply_budgets(policy.budgets, builds.head.sides, head.settings)
+    raised = {side: [*each.findings, *budgeted.findings.get(side, ())] for side, each in unruled.items()}
+    ruling = rule_on(
+        policy,
+        dict([(None, findings), *with_spill_sites(raised, head.settings).items()]),
+        (each.verdict for each in unruled.values()),
+    )
+    kernels = sorted(
+        (replace(each, findings=ruling.findings[side]) for side, each in unruled.items()), key=_badness
+    )
     skipped += [each for judgement in judged.values() for each in judgement.skipped]
+    skipped += budgeted.skipped
     return Comparison(
         base.name,
         head.name,
         tuple(kernels),
-        findings,
+        ruling.findings[None],
         tuple(dict.fromkeys(skipped)),
-        fail_on,
-        gate.fails(kernels, findings),
+        policy.fail_on,
+        ruling.failed,
+        (*budgeted.notices, *ruling.notices),
+        policy.path,
     )
 
 
@@ -132,14 +157,24 @@ def _same_bytes(base: Side, head: Side) -> bool:
     )
 
 
-def _worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda finding: finding.severity.rank))
-
-
-def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, gate: Gate) -> KernelDiff:
-    base, head = pair.base, pair.head
-    side = head or base
+def _subject(pair: Pair) -> Side:
+    side = pair.head or pair.base
     assert side is not None
+    return side
+
+
+def _increases(policy: Policy, sides: Sequence[Side]) -> dict[str, float]:
+    """The tightest limits on deltas. A budget follows a kernel through a rename."""
+    limits: dict[str, float] = {}
+    for budget in policy.budgets:
+        if any(budget.scope.takes(side.name, side.image.arch, side.image.kind) for side in sides):
+            for key in budget.limits.keys() & INCREASES:
+                limits[key] = min(budget.limits[key], limits.get(key, budget.limits[key]))
+    return limits
+
+
+def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, policy: Policy) -> KernelDiff:
+    base, head, side = pair.base, pair.head, _subject(pair)
     findings: list[Finding] = []
     if base and head:
         judgement = judgement or _IDENTICAL
@@ -163,7 +198,7 @@ def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, gat
                 side.image.kind,
                 verdict,
                 reason,
-                gate,
+                _increases(policy, (base, head)),
             )
             findings = [*judgement.findings, *resources.rules.apply(figures)]
     elif (builds.head if base else builds.base).damaged:
@@ -185,16 +220,17 @@ def _kernel_diff(pair: Pair, judgement: Judgement | None, builds: Inventory, gat
         reason,
         base.summary.resources if base else None,
         head.summary.resources if head else None,
-        _worst_first(findings),
+        tuple(findings),
         judgement.listing if judgement else (),
     )
 
 
 def _badness(kernel: KernelDiff) -> tuple[float, ...]:
     """Sorts the worst first, and keeps the input's order among equals."""
-    if kernel.verdict is Verdict.IDENTICAL:
+    if kernel.verdict is Verdict.IDENTICAL and not kernel.findings:
         return (1,)
-    counts = [sum(finding.severity is severity for finding in kernel.findings) for severity in Severity]
+    standing = [finding.severity for finding in kernel.findings if not finding.waived]
+    counts = [standing.count(severity) for severity in Severity]
     deltas = {field: delta or 0 for field, delta in kernel.deltas.items()}
     size = max((kernel.base.instructions or 0) if kernel.base else 0, 1)
     return (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from cuwarden.binaries.image import Skipped
@@ -197,3 +197,8 @@ class Comparison:
         yield from self.findings
         for kernel in self.kernels:
             yield from kernel.findings
+
+    def without_listings(self) -> Comparison:
+        return replace(
+            self, kernels=tuple(replace(each, listing=()) if each.listing else each for each in self.kernels)
+        )

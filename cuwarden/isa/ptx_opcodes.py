@@ -102,6 +102,10 @@ def _families() -> dict[str, list[tuple[frozenset[str], Row]]]:
     return families
 
 
+def opcodes() -> frozenset[str]:
+    return frozenset(_families())
+
+
 def row(opcode: str, modifiers: tuple[str, ...]) -> Row:
     present = {modifier.partition("::")[0] for modifier in modifiers}
     return next((found for words, found in _families().get(opcode, ()) if words <= present), UNKNOWN)

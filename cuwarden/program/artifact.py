@@ -13,7 +13,7 @@ from cuwarden.binaries.discovery import Fatbin
 from cuwarden.binaries.image import Image, ImageKind, Skipped
 from cuwarden.errors import CuwardenError, InputError, UsageError
 from cuwarden.isa.arch import Arch
-from cuwarden.program import names, survey
+from cuwarden.program import compiled_kernels, names, survey
 from cuwarden.program.cache import Cache, default_folder
 from cuwarden.program.inputs import read_input
 from cuwarden.program.kernel import Kernel
@@ -23,7 +23,7 @@ from cuwarden.program.settings import Progress, Selection, Settings, listed
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-Input: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+Input: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | compiled_kernels.CompiledKernel
 Filter: TypeAlias = str | Iterable[str] | None
 
 _MAX_BLOCK_SIZE = 1024
@@ -148,7 +148,7 @@ def load(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Artifact:
-    """Finds the device code in a path, in bytes, or in several of them.
+    """Finds the device code in a path, in bytes, in a Triton `CompiledKernel`, or in several of them.
 
     `kernel`, `arch` and `isa` are filters. `assemble` names architectures for which PTX and CUDA source also go
     through `ptxas`. `block_size` is the one to compute occupancy for. `jobs` processes, or an `executor`, share
@@ -187,12 +187,17 @@ def load(
 
 def _named(source: Input | Sequence[Input]) -> dict[str, Path | bytes]:
     single = (str, os.PathLike, bytes, bytearray, memoryview)
-    if not isinstance(source, (*single, list, tuple)):
+    if not isinstance(source, (*single, list, tuple)) and not compiled_kernels.is_compiled_kernel(source):
         raise UsageError(f"expected a path or bytes, and got {type(source).__name__}")
     inputs: dict[str, Path | bytes] = {}
-    for number, each in enumerate([source] if isinstance(source, single) else source, 1):
+    for number, each in enumerate(source if isinstance(source, list | tuple) else [source], 1):
         if isinstance(each, bytes | bytearray | memoryview):
             inputs["<bytes>" if each is source else f"<bytes {number}>"] = bytes(each)
+        elif compiled_kernels.is_compiled_kernel(each):
+            name = compiled_kernels.name_of(each)
+            inputs[f"{name}({number})" if name in inputs else name] = compiled_kernels.as_archive(each)
+        elif not isinstance(each, str | os.PathLike):
+            raise UsageError(f"expected a path or bytes, and got {type(each).__name__}")
         elif not os.fspath(each):
             raise UsageError("a path is empty")
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,14 +31,28 @@ def read_input(
     source: Path | bytes, name: str, assemble: Sequence[Arch], assumed: Sequence[Arch]
 ) -> Iterator[Image | Fatbin | Skipped]:
     """`assumed` stands in for an architecture that the input does not state."""
-    for found in discover(source, name):
+    everything = list(discover(source, name))
+    saved = {each.id for each in everything if isinstance(each, Image) and each.snapshot}
+    for found in everything:
         if isinstance(found, Source):
             yield from _compiled(found, assemble or assumed or [DEFAULT_ARCH])
             continue
         for each in _text_images(found, assumed) if isinstance(found, Text) else [found]:
             yield each
             if isinstance(each, Image) and each.kind is ImageKind.PTX:
-                yield from (_assembled(each, arch) for arch in assemble)
+                yield from _not_yet_assembled(each, assemble, saved)
+
+
+def _not_yet_assembled(image: Image, archs: Sequence[Arch], saved: Set[str]) -> Iterator[Image | Skipped]:
+    """A snapshot holds what `ptxas` made when it was taken, which today's `ptxas` must not replace."""
+    source = image.id.removesuffix(f"#{image.arch}.ptx")
+    if source != image.id and image.id in saved:  # compiled from CUDA source, once for each architecture
+        for arch in archs:
+            if f"{source}#{arch}" not in saved:
+                reason = f"the snapshot has no code for {arch}; take it again with --assemble {arch}"
+                yield Skipped(source, reason, damaged=True)
+    else:
+        yield from (_assembled(image, arch) for arch in archs if f"{image.id}#{arch}" not in saved)
 
 
 def _compiled(source: Source, archs: Sequence[Arch]) -> Iterator[Image | Skipped]:

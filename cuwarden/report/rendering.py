@@ -16,6 +16,8 @@ _MODULES = {
     "Check": "check_formats",
     "Comparison": "diff_formats",
     "Diagnosis": "doctor",
+    "Explanation": "explanation",
+    "Snapshot": "snapshot",
     "Extraction": "extraction",
     "Inspection": "inspection",
     "Kernel": "graphs",

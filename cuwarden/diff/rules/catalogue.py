@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -20,6 +22,9 @@ class Hit:
     base: Evidence = NO_EVIDENCE
     head: Evidence = NO_EVIDENCE
     count: int = 1
+    amount: float | None = None
+    """In the rule's `measure`."""
+    topic: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,13 +32,27 @@ class Rule:
     id: str
     severity: Severity
     explanation: str
+    measure: str | None = None
+    """What a waiver's `up_to` limits. None for a rule whose findings have no number."""
 
     def finding(self, hit: Hit | str) -> Finding:
         hit = Hit(hit) if isinstance(hit, str) else hit
-        return Finding(self.id, self.severity, hit.message, hit.count, hit.base, hit.head)
+        amount = None if hit.amount is None else round(hit.amount, 6)
+        return Finding(
+            self.id, self.severity, hit.message, hit.count, hit.base, hit.head, amount=amount, topic=hit.topic
+        )
 
 
 RULES: dict[str, Rule] = {}
+"""Those whose modules have been imported."""
+
+
+def all_rules() -> dict[str, Rule]:
+    """Worst first, then by id."""
+    package = importlib.import_module(__name__.rpartition(".")[0])
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return {rule.id: rule for rule in sorted(RULES.values(), key=lambda rule: (rule.severity.rank, rule.id))}
 
 
 class RuleSet(Generic[Subject]):
@@ -43,7 +62,7 @@ class RuleSet(Generic[Subject]):
         self._checks: list[tuple[str, Callable[[Subject], Iterable[Hit | str]]]] = []
 
     def rule(
-        self, identifier: str, severity: Severity | None = None
+        self, identifier: str, severity: Severity | None = None, measure: str | None = None
     ) -> Callable[[Callable[[Subject], Iterable[Hit | str]]], Callable[[Subject], Iterable[Hit | str]]]:
         """Without a severity, the function adds to a rule that another one defines."""
 
@@ -52,12 +71,16 @@ class RuleSet(Generic[Subject]):
         ) -> Callable[[Subject], Iterable[Hit | str]]:
             if severity:
                 RULES[identifier] = Rule(
-                    identifier, severity, " ".join((inspect.getdoc(check) or "").split())
+                    identifier, severity, " ".join((inspect.getdoc(check) or "").split()), measure
                 )
             self._checks.append((identifier, check))
             return check
 
         return register
+
+    @property
+    def ids(self) -> set[str]:
+        return {identifier for identifier, _ in self._checks}
 
     def apply(self, subject: Subject) -> Iterator[Finding]:
         for identifier, check in self._checks:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cuwarden.diff.gate import Gate
+from cuwarden.diff.policy import INCREASES
 from cuwarden.diff.results import Severity, Verdict
-from cuwarden.diff.rules.catalogue import RuleSet
+from cuwarden.diff.rules.catalogue import Hit, RuleSet
 from cuwarden.program import launch_attributes, names
 from cuwarden.program.resources import Resources
 
 INSTRUCTION_TOLERANCE_PERCENT = 10
+_REGISTER_LIMIT, _INSTRUCTION_LIMIT = INCREASES
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,8 @@ class Figures:
     isa: str
     verdict: Verdict
     reason: str
-    gate: Gate
+    increases: Mapping[str, float]
+    """The limits on deltas, by their keys in a budget."""
 
     def grown(self, field: str) -> tuple[int, int] | None:
         old, new = getattr(self.base, field), getattr(self.head, field)
@@ -45,32 +47,34 @@ def _instructions(old: int, new: int) -> str:
     return f"instructions {old:,} -> {new:,} (+{_percent(old, new):.1f}%)"
 
 
-@rules.rule("spill-increased", Severity.ERROR)
-def spill_increased(pair: Figures) -> Iterator[str]:
+@rules.rule("spill-increased", Severity.ERROR, "the new build's spill stores plus spill loads, in bytes")
+def spill_increased(pair: Figures) -> Iterator[Hit]:
     """More bytes of registers are stored to or loaded from local memory. Look for a tighter register cap, or
     for more values that are live at once."""
     stores, loads = pair.grown("spill_store_bytes"), pair.grown("spill_load_bytes")
     if stores or loads:
         base, head = pair.base, pair.head
-        yield (
+        yield Hit(
             f"spill stores {base.spill_store_bytes} -> {head.spill_store_bytes} bytes,"
-            f" loads {base.spill_load_bytes} -> {head.spill_load_bytes}"
+            f" loads {base.spill_load_bytes} -> {head.spill_load_bytes}",
+            amount=(head.spill_store_bytes or 0) + (head.spill_load_bytes or 0),
         )
 
 
-@rules.rule("stack-increased", Severity.ERROR)
-def stack_increased(pair: Figures) -> Iterator[str]:
+@rules.rule("stack-increased", Severity.ERROR, "the new build's stack, in bytes")
+def stack_increased(pair: Figures) -> Iterator[Hit]:
     """Each thread needs more local memory, or an amount with no bound (recursion, `alloca`). Without a spill,
     the usual cause is an array indexed at run time."""
     if pair.head.stack_unbounded and not pair.base.stack_unbounded:
-        yield "the stack has no bound any more (recursion or alloca)"
+        yield Hit("the stack has no bound any more (recursion or alloca)")
     elif grown := pair.grown("stack_bytes"):
         arrays = pair.grown("local_store_bytes") and not pair.grown("spill_store_bytes")
-        yield f"stack {grown[0]:,} -> {grown[1]:,} bytes" + (", for local arrays" if arrays else "")
+        cause = ", for local arrays" if arrays else ""
+        yield Hit(f"stack {grown[0]:,} -> {grown[1]:,} bytes{cause}", amount=grown[1])
 
 
-@rules.rule("occupancy-dropped", Severity.ERROR)
-def occupancy_dropped(pair: Figures) -> Iterator[str]:
+@rules.rule("occupancy-dropped", Severity.ERROR, "the drop, in percentage points")
+def occupancy_dropped(pair: Figures) -> Iterator[Hit]:
     """Fewer warps fit on a multiprocessor, so there are fewer to hide latency. The message names the limit."""
     base, head = pair.base, pair.head
     if base.occupancy is not None and head.occupancy is not None and head.occupancy < base.occupancy:
@@ -79,34 +83,40 @@ def occupancy_dropped(pair: Figures) -> Iterator[str]:
             cause = f"registers {base.registers} -> {head.registers}"
         threads = " -> ".join(map(str, dict.fromkeys((base.block_size, head.block_size))))
         assumed = " assumed" * (head.block_size_source == "default")
-        yield f"occupancy {base.occupancy:.0%} -> {head.occupancy:.0%} ({cause}; {threads} threads{assumed})"
+        yield Hit(
+            f"occupancy {base.occupancy:.0%} -> {head.occupancy:.0%} ({cause}; {threads} threads{assumed})",
+            amount=100 * (base.occupancy - head.occupancy),
+        )
 
 
-@rules.rule("shared-memory-increased", Severity.WARNING)
-def shared_memory_increased(pair: Figures) -> Iterator[str]:
+@rules.rule(
+    "shared-memory-increased", Severity.WARNING, "the new build's static plus dynamic shared memory, in bytes"
+)
+def shared_memory_increased(pair: Figures) -> Iterator[Hit]:
     """A block needs more shared memory, static or (for Triton) dynamic."""
     for field, label in (
         ("shared_bytes", "shared memory"),
         ("dynamic_shared_bytes", "dynamic shared memory"),
     ):
         if grown := pair.grown(field):
-            yield f"{label} {grown[0]:,} -> {grown[1]:,} bytes"
+            total = (pair.head.shared_bytes or 0) + (pair.head.dynamic_shared_bytes or 0)
+            yield Hit(f"{label} {grown[0]:,} -> {grown[1]:,} bytes", amount=total)
 
 
-@rules.rule("instructions-increased", Severity.WARNING)
-def instructions_increased(pair: Figures) -> Iterator[str]:
+@rules.rule("instructions-increased", Severity.WARNING, "the increase, in percent")
+def instructions_increased(pair: Figures) -> Iterator[Hit]:
     """The kernel and its callees have over 10% more instructions. This counts code, not what runs."""
     grown = pair.grown("instructions")
     if grown and _percent(*grown) > INSTRUCTION_TOLERANCE_PERCENT and not pair.verdict.same:
-        yield _instructions(*grown)
+        yield Hit(_instructions(*grown), amount=_percent(*grown))
 
 
-@rules.rule("registers-increased", Severity.NOTE)
-def registers_increased(pair: Figures) -> Iterator[str]:
+@rules.rule("registers-increased", Severity.NOTE, "the new build's registers")
+def registers_increased(pair: Figures) -> Iterator[Hit]:
     """Each thread has more registers. That costs nothing until occupancy drops. On PTX these are virtual
     registers, which do not predict physical ones."""
     if grown := pair.grown(pair.register_field):
-        yield f"{pair.register_field.replace('_', ' ')} {grown[0]} -> {grown[1]}"
+        yield Hit(f"{pair.register_field.replace('_', ' ')} {grown[0]} -> {grown[1]}", amount=grown[1])
 
 
 @rules.rule("launch-bounds-tightened", Severity.WARNING)
@@ -135,27 +145,29 @@ def signature_changed(pair: Figures) -> Iterator[str]:
         yield f"parameter sizes {sizes[0]} -> {sizes[1]}"
 
 
-@rules.rule("budget-exceeded", Severity.ERROR)
-def budget_exceeded(pair: Figures) -> Iterator[str]:
-    """A figure grew past a limit that you set."""
-    limit, grown = pair.gate.max_register_increase, pair.grown(pair.register_field)
+@rules.rule(
+    "budget-exceeded",
+    Severity.ERROR,
+    "the figure that the budget limits; for `min_occupancy`, the shortfall in percentage points",
+)
+def budget_exceeded(pair: Figures) -> Iterator[Hit]:
+    """A figure, or its increase, is past a limit that you set in a budget or on the command line."""
+    limit, grown = pair.increases.get(_REGISTER_LIMIT), pair.grown(pair.register_field)
     if limit is not None and grown and grown[1] - grown[0] > limit:
-        yield f"{pair.register_field.replace('_', ' ')} {grown[0]} -> {grown[1]}; the limit is +{limit}"
-    percent, grown = pair.gate.max_instruction_increase_percent, pair.grown("instructions")
+        message = f"{pair.register_field.replace('_', ' ')} {grown[0]} -> {grown[1]}; the limit is +{limit}"
+        yield Hit(message, amount=grown[1] - grown[0], topic=_REGISTER_LIMIT)
+    percent, grown = pair.increases.get(_INSTRUCTION_LIMIT), pair.grown("instructions")
     if percent is not None and grown and _percent(*grown) > percent:
-        yield f"{_instructions(*grown)}; the limit is +{percent:g}%"
+        message = f"{_instructions(*grown)}; the limit is +{percent:g}%"
+        yield Hit(message, amount=_percent(*grown), topic=_INSTRUCTION_LIMIT)
 
 
 @rules.rule("not-analysed", Severity.ERROR)
-def not_analysed(pair: Figures) -> Iterator[str]:
+def not_analysed(pair: Figures) -> Iterator[Hit]:
     """Something may have changed and could not be checked: a kernel with the verdict `unknown`, changed LTO-IR,
     a changed function in an unlinked object, or a limit on a figure that the input does not tell."""
     if pair.verdict is Verdict.UNKNOWN:
-        yield pair.reason
-    limits = {
-        pair.register_field: pair.gate.max_register_increase,
-        "instructions": pair.gate.max_instruction_increase_percent,
-    }
-    for field, limit in limits.items():
-        if limit is not None and None in (getattr(pair.base, field), getattr(pair.head, field)):
-            yield f"the limit on {field} cannot be checked: the input does not tell them"
+        yield Hit(pair.reason)
+    for key, field in ((_REGISTER_LIMIT, pair.register_field), (_INSTRUCTION_LIMIT, "instructions")):
+        if key in pair.increases and None in (getattr(pair.base, field), getattr(pair.head, field)):
+            yield Hit(f"the limit on {field} cannot be checked: the input does not tell them", topic=key)

@@ -1,0 +1,153 @@
+"""The snapshot file: images exactly as their input stored them, with their metadata.
+
+Format 1, little-endian:
+
+    signature   13 bytes
+    version     4 bytes; nothing after it is read unless it is known
+    checksum    SHA-256 of all that follows
+    sizes       8 bytes each: of the packed index, the index, and the payloads
+    index       a zstd frame of JSON
+    payloads    a zstd frame of the distinct payloads, end to end
+
+A payload keeps the compression that it came with, so its digest equals the binary's, and an image that has not
+changed is never unpacked.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, TypeVar
+
+from cuwarden.binaries.image import Buffer, Codec, Image, ImageKind, Payload, Skipped
+from cuwarden.binaries.triton import TritonMetadata
+from cuwarden.errors import InputError
+from cuwarden.isa.arch import Arch
+
+VERSION = 1
+SUFFIX = ".cwsnap"
+MAGIC = b"\x89CUWARDEN"
+_SIGNATURE = MAGIC + b"\r\n\x1a\n"  # as in PNG: a transfer as text changes it
+_HEADER = struct.Struct(f"<{len(_SIGNATURE)}sI32s")
+_SIZES = struct.Struct("<QQQ")
+_SMALL = 8 << 20
+_WINDOW_LOG = 27  # the most that a zstd reader takes by default
+
+Value = TypeVar("Value")
+
+
+def _packed(parts: Sequence[Buffer]) -> bytes:
+    import zstandard
+
+    size = sum(map(len, parts))
+    settings = zstandard.ZstdCompressionParameters.from_level(
+        17 if size < _SMALL else 7, source_size=size, window_log=_WINDOW_LOG, enable_ldm=True
+    )
+    stream = zstandard.ZstdCompressor(compression_params=settings).compressobj(size)
+    return b"".join([*map(stream.compress, parts), stream.flush()])
+
+
+def pack(images: Sequence[tuple[Image, str | None]], skipped: Sequence[Skipped]) -> bytes:
+    """Each image comes with its toolchain. Ids are relative: a reader puts the snapshot's name before them."""
+    digests = [image.payload.digest() for image, _ in images]
+    payloads = {digest: image.payload for digest, (image, _) in zip(digests, images, strict=True)}
+    numbers = {digest: number for number, digest in enumerate(payloads)}
+    index = {
+        "payloads": [
+            {"length": len(each.stored), "codec": each.codec, "size": each.size} for each in payloads.values()
+        ],
+        "images": [
+            {
+                "place": image.id,
+                "kind": image.kind,
+                "arch": image.arch.number,
+                "suffix": image.arch.suffix,
+                "payload": numbers[digest],
+                "listing": image.is_listing,
+                "first_line": image.first_line,
+                "triton": asdict(image.triton) if image.triton else None,
+                "toolchain": toolchain,
+            }
+            for digest, (image, toolchain) in zip(digests, images, strict=True)
+        ],
+        "skipped": [{"place": each.where, "reason": each.reason} for each in skipped],
+    }
+    text = json.dumps(index, separators=(",", ":")).encode()
+    stored = [each.stored for each in payloads.values()]
+    front = _packed([text])
+    body = b"".join([_SIZES.pack(len(front), len(text), sum(map(len, stored))), front, _packed(stored)])
+    return _HEADER.pack(_SIGNATURE, VERSION, hashlib.sha256(body).digest()) + body
+
+
+def _checked_body(data: memoryview, where: str) -> memoryview:
+    if len(data) < _HEADER.size + _SIZES.size:
+        raise InputError(where, "damaged: the snapshot is cut short")
+    signature, version, checksum = _HEADER.unpack_from(data)
+    if signature != _SIGNATURE:
+        raise InputError(
+            where, "damaged: the snapshot was treated as text; mark it `binary` in .gitattributes"
+        )
+    if version > VERSION:
+        raise InputError(
+            where,
+            f"snapshot format {version} is newer than this cuwarden reads ({VERSION}); upgrade cuwarden",
+        )
+    body = data[_HEADER.size :]
+    if not version or hashlib.sha256(body).digest() != checksum:
+        raise InputError(where, "damaged: the snapshot does not match its checksum; take it again")
+    return body
+
+
+def _typed(value: object, kind: type[Value]) -> Value:
+    if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
+        raise TypeError(value)
+    return value
+
+
+def _triton(entry: dict[str, Any] | None) -> TritonMetadata | None:
+    if entry is None:
+        return None
+    known = {
+        each.name: entry[each.name] for each in fields(TritonMetadata) if entry.get(each.name) is not None
+    }
+    return TritonMetadata(**{name: _typed(value, int) for name, value in known.items()})  # type: ignore[arg-type]
+
+
+def _entries(index: Any, stored: memoryview, where: str) -> list[Image | Skipped]:
+    ends = [0, *itertools.accumulate(_typed(each["length"], int) for each in index["payloads"])]
+    if ends[-1] != len(stored):
+        raise ValueError(ends[-1])
+    payloads = [
+        Payload(stored[start:end], Codec(each["codec"]), _typed(each["size"], int))
+        for each, (start, end) in zip(index["payloads"], itertools.pairwise(ends), strict=True)
+    ]
+    images = [
+        Image(
+            where + each["place"],
+            ImageKind(each["kind"]),
+            Arch(_typed(each["arch"], int), _typed(each["suffix"], str)),
+            payloads[_typed(each["payload"], int)],
+            _typed(each["listing"], bool),
+            _triton(each["triton"]),
+            _typed(each["first_line"], int),
+        )
+        for each in index["images"]
+    ]
+    skipped = [Skipped(where + each["place"], _typed(each["reason"], str)) for each in index["skipped"]]
+    return [*(replace(image, snapshot=where) for image in images), *skipped]
+
+
+def unpack(data: Buffer, where: str) -> list[Image | Skipped]:
+    body = _checked_body(memoryview(data), where)
+    front, index_size, stored_size = _SIZES.unpack_from(body)
+    rest = body[_SIZES.size :]
+    text = Payload(rest[:front], Codec.ZSTD, index_size).unpack(where)
+    stored = Payload(rest[front:], Codec.ZSTD, stored_size).unpack(where)
+    try:
+        return _entries(json.loads(text), memoryview(stored), where)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise InputError(where, "damaged: the snapshot's index is malformed; take it again") from None
