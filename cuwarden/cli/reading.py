@@ -40,7 +40,7 @@ def inspect(
 @click.option("--image", metavar="ID", help="The image to take the kernel from, as `inspect` names it.")
 @click.option("--no-instructions", is_flag=True, help="Blocks and edges only, which needs no disassembler.")
 @loading
-@writing("text", "json", "dot")
+@writing("text", "json", "dot", "html")
 def cfg(
     path: str,
     image: str | None,

@@ -1,4 +1,4 @@
-"""A kernel's graphs as text, JSON and Graphviz DOT."""
+"""A kernel's graphs as text, JSON, Graphviz DOT and a page."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from cuwarden.program import names
 from cuwarden.program.kernel import Kernel
 from cuwarden.report.documents import Document, document
 from cuwarden.report.terminal import Terminal, cell, plural, printable
-from cuwarden.report.view import Formats
+from cuwarden.report.view import Formats, View
 
 _EDGE_STYLES = {
     EdgeKind.BRANCH: 'color="darkgreen"',
@@ -45,7 +45,7 @@ def _listing(cfg: Cfg, block: Block, isa: str) -> Iterator[str]:
         yield printable(f"{offset_text(instruction.offset, isa)}  {instruction!s:{48 * bool(note)}}{note}")
 
 
-def _remarks(cfg: Cfg, block: Block) -> list[str]:
+def remarks(cfg: Cfg, block: Block) -> list[str]:
     callees = (block.transfer.callees or ()) if block.transfer else ()
     return [
         *([f"loop depth {cfg.loop_depth(block.id)}"] if cfg.loop_depth(block.id) else []),
@@ -75,7 +75,7 @@ def text(kernel: Kernel, terminal: Terminal, with_instructions: bool) -> Iterato
             ways = ", ".join(
                 f"{'?' if edge.target is None else f'B{edge.target}'} ({edge.kind})" for edge in edges
             )
-            notes = "; ".join([*([f"-> {ways}"] if ways else []), *_remarks(cfg, block)])
+            notes = "; ".join([*([f"-> {ways}"] if ways else []), *remarks(cfg, block)])
             yield f"  {terminal.styled(f'B{block.id}', 'strong')} [{span}] {notes}"
             yield from (
                 f"      {line}" for line in (_listing(cfg, block, kernel.isa) if with_instructions else ())
@@ -99,7 +99,7 @@ def dot(kernel: Kernel, with_instructions: bool) -> Iterator[str]:
         yield f"  subgraph cluster_{number} {{"
         yield f"    label={_quoted(names.function_name(cfg.name))};"
         for block in cfg.blocks:
-            title = "; ".join([f"B{block.id}", *_remarks(cfg, block)])
+            title = "; ".join([f"B{block.id}", *remarks(cfg, block)])
             lines = _listing(cfg, block, kernel.isa) if with_instructions else ()
             yield f"    f{number}_b{block.id} [label={_quoted(title, *lines)}];"
         if any(edge.target is None for edge in cfg.edges):
@@ -152,8 +152,15 @@ def _document(kernel: Kernel, skipped: Iterable[Skipped]) -> Document:
     )
 
 
+def _html(kernel: Kernel, view: View) -> list[str]:
+    from cuwarden.report import graph_page
+
+    return graph_page.html(kernel, view)
+
+
 FORMATS: Formats[Kernel] = {
     "text": lambda kernel, view: text(kernel, view.terminal, view.instructions),
     "json": lambda kernel, view: _document(kernel, view.skipped),
     "dot": lambda kernel, view: dot(kernel, view.instructions),
+    "html": _html,
 }

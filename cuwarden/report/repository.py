@@ -1,0 +1,56 @@
+"""Turns the paths that a compiler recorded into paths within the repository."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from cuwarden.isa.model import SourceLine
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+class Repository:
+    """The Git checkout around the working directory; without one, that directory."""
+
+    def __init__(self) -> None:
+        here = Path.cwd().resolve()
+        self._root = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+        self._found: dict[str, str | None] = {}
+
+    def _search(self, text: str) -> str | None:
+        if "\0" in text:
+            return None
+        path = Path(os.path.realpath(text))
+        if os.path.lexists(path):
+            return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else None
+        # Built in a container or another checkout: take the longest end of the path that is a file here.
+        parts = [part for part in re.split(r"[/\\]", text) if part not in ("", ".", "..")][-32:]
+        ends = ("/".join(parts[start:]) for start in range(len(parts)))
+        found = next((end for end in ends if os.path.isfile(self._root / end)), None)  # noqa: PTH113
+        if found is None and path.is_absolute() and Path(text).is_relative_to(self._root):
+            return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else None
+        return found
+
+    def relative(self, path: str) -> str | None:
+        if path not in self._found:
+            self._found[path] = self._search(path)
+        return self._found[path]
+
+    def line(self, source: SourceLine | None) -> tuple[str, int] | None:
+        """The innermost of a line and its callers that is the repository's own, not an installed header's."""
+        while source:
+            if _INSTALLED.isdisjoint(PurePosixPath(source.file).parts) and (
+                path := self.relative(source.file)
+            ):
+                return path, max(source.line, 1)
+            source = source.inlined_at
+        return None
+
+    def holder(self, image: str) -> str:
+        """The file that holds an image; only its name if it lies outside the repository."""
+        cuts = [match.start() for match in re.finditer("[#!]|$", image)][:32]
+        file = next((image[:cut] for cut in reversed(cuts) if os.path.lexists(image[:cut])), image[: cuts[0]])
+        inside = self.relative(file) if os.path.lexists(file) else None
+        return inside or PurePosixPath(file).name or "input"
