@@ -6,6 +6,7 @@ What follows from a difference is on the way there, and is not reported: only th
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from cuwarden.diff import phrases
 from cuwarden.diff.guards import Guards, Literal
+from cuwarden.diff.products import factors
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMMUTATIVE, COMPARISONS, MERGES, Site
 from cuwarden.diff.values.model import Event
@@ -21,7 +23,20 @@ from cuwarden.diff.values.model import Event
 _NAMED = frozenset({"parameter", "input", "address", "private", "argument"})
 _PLUMBING = (
     frozenset(
-        {"word", "pack", "result", "awaited", "extend", "carry", "set", "list", "not", "filled", "field"}
+        {
+            "word",
+            "pack",
+            "result",
+            "awaited",
+            "extend",
+            "carry",
+            "set",
+            "list",
+            "not",
+            "filled",
+            "field",
+            "cvta",
+        }
     )
     | MERGES
 )
@@ -34,6 +49,8 @@ _ALIKE = 0.7
 
 class Change(Enum):
     CONSTANT = auto()
+    SCALED = auto()
+    """A product's constants come to something else."""
     COMPARISON = auto()
     OPERATION = auto()
     REMOVED = auto()
@@ -283,6 +300,8 @@ class Alignment:
                 for graph, node in ((self._old, old), (self._new, new))
             ]
             self._conditions(literals[0], literals[1], step)
+        elif "fmul" in (kind, other) and self._products(step):
+            pass
         elif "add" in (kind, other) or "scale" in (kind, other):
             self._sums(step)
         elif kind != other:
@@ -327,8 +346,16 @@ class Alignment:
             exact = [self._base.exact[each] for each in ours], [self._head.exact[each] for each in theirs]
             if exact[0] != exact[1] and sorted(exact[0]) == sorted(exact[1]):
                 self.edits.append(Edit(Change.SWAPPED, step))
-            else:
+            elif details[0] == details[1]:
                 self._descend(step, ours, theirs)
+            else:  # the constants of another operation mean something else
+                self._descend(
+                    step,
+                    *(
+                        [each for each in side if graph.kinds[each] != "const"]
+                        for graph, side in ((self._old, ours), (self._new, theirs))
+                    ),
+                )
 
     def _free_operands(self, step: Step, kind: str, ours: Sequence[int], theirs: Sequence[int]) -> None:
         if kind == "fadd":
@@ -349,6 +376,36 @@ class Alignment:
         self._descend(step, [ours[one] for one, _ in pairs], [theirs[other] for _, other in pairs])
         if len(ours) != len(theirs):
             self.edits.append(Edit(Change.UNCLEAR, step))
+
+    def _products(self, step: Step) -> bool:
+        """Whether the two are products of like factors that differ in how many constants they have."""
+        ours, theirs = factors(self._base, step.old), factors(self._head, step.new)
+        if len(ours.others) != len(theirs.others) or len(ours.scalings) == len(theirs.scalings):
+            return False
+        pairs = [
+            (ours.others[one], theirs.others[other]) for one, other in self._match(ours.others, theirs.others)
+        ]
+        if (
+            any(self.likeness(*pair) < _ALIKE - 0.15 for pair in pairs)
+            or not ours.constant
+            or not theirs.constant
+        ):
+            return False
+        is_added = len(theirs.scalings) > len(ours.scalings)
+        ratio = theirs.constant / ours.constant if is_added else ours.constant / theirs.constant
+        if not math.isclose(ratio, 1, rel_tol=1e-6):
+            extra = theirs.nearest(ratio) if is_added else ours.nearest(ratio)
+            at = step._replace(new=extra) if is_added else step._replace(old=extra)
+            self.edits.append(
+                Edit(
+                    Change.ADDED if is_added else Change.REMOVED, at, f"multiply by {phrases.decimal(ratio)}"
+                )
+            )
+            if is_added and ours.scalings:
+                texts = (phrases.decimal(each.constant) for each in (ours, theirs))
+                self.edits.append(Edit(Change.SCALED, at, f"factor: {' -> '.join(texts)}"))
+        self._descend(step, [one for one, _ in pairs], [other for _, other in pairs])
+        return True
 
     def _sums(self, step: Step) -> None:
         """Either side may be a lone term, or a constant."""
@@ -371,6 +428,9 @@ class Alignment:
             return
         factors = [(ours.terms[one][1], theirs.terms[other][1]) for one, other in pairs]
         changed = [pair for pair in factors if pair[0] != pair[1]]
+        if changed and any(self.likeness(terms[0][one], terms[1][other]) < _ALIKE for one, other in pairs):
+            self.edits.append(Edit(Change.UNCLEAR, step))
+            return
         flipped = [pair for pair in changed if not sum(pair) % (1 << ours.bits)]
         if len(terms[0]) != len(terms[1]):
             self.edits.append(
@@ -448,7 +508,11 @@ class Alignment:
             options, key=lambda option: option[0], default=(0, Change.UNCLEAR, step, [])
         )
         if score < _ALIKE - 0.15:
-            simple = not ours or not theirs
+            simple = {self._old.kinds[step.old], self._new.kinds[step.new]} <= _NAMED | {
+                "const",
+                "load",
+                "lookup",
+            }
             self.edits.append(Edit(Change.OPERAND if simple else Change.UNCLEAR, step))
             return
         involved = [self._old.kinds[at.old]] * (change is not Change.ADDED) + [self._new.kinds[at.new]] * (

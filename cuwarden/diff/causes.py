@@ -80,7 +80,7 @@ class Causes:
     @cached_property
     def _found(self) -> dict[tuple[Change, str], _Cause]:
         change, found = self._change, dict[tuple[Change, str], _Cause]()
-        if change.reordered or "accumulation-lost" in self._explained:
+        if change.reordered or self._explained & {"accumulation-lost", "fp64-introduced"}:
             return found
         for edit in change.alignment.edits:
             kind, text, sure = self._worded(edit)
@@ -96,7 +96,10 @@ class Causes:
         tidy = change.same_work or (
             change.even and change.same_toolchain and "guard-removed" not in self._explained
         )
-        trusted = tidy and len(doubtful) <= _FEW and (change.same_toolchain or len(doubtful) == 1)
+        lone = len(doubtful) == 1 and all(
+            kind in (Change.CONSTANT, Change.COMPARISON) for kind, _ in doubtful
+        )
+        trusted = tidy and len(doubtful) <= _FEW and (change.same_toolchain or lone)
         kept = {
             key: cause
             for key, cause in found.items()
@@ -132,6 +135,23 @@ class Causes:
         old, new = base.graph, head.graph
         if edit.change is Change.COMPARISON:
             return edit.change, edit.text, bool(phrases.float_width(old, at.old)) and self._change.even
+        if edit.change is Change.SCALED or edit.text.startswith("multiply"):
+            # Constants that only moved from one product to another are the compiler's doing.
+            totals = [
+                {text: len(users) for text, users in census.constants.items()} for census in self._census
+            ]
+            doubled = self._census[0].count("add") != self._census[1].count("add")
+            borne_out = (
+                (totals[0] != totals[1] or doubled)
+                if self._change.even and self._change.same_toolchain
+                else totals[0].keys() != totals[1].keys()
+            )
+            verb = {Change.ADDED: " added", Change.REMOVED: " removed"}.get(edit.change, "")
+            return (
+                Change.CONSTANT if edit.change is Change.SCALED else edit.change,
+                edit.text + verb,
+                borne_out,
+            )
         if edit.change is Change.CONSTANT:
             return (edit.change, edit.text, False) if edit.text else self._constant(edit)
         widths = [
@@ -155,7 +175,9 @@ class Causes:
             borne_out = more.count(name) > fewer.count(name) and (
                 self._change.even or not fewer.count(name) or self._own_constant(side, node, fewer)
             )
-            if is_float and not borne_out and not self._change.same_work:
+            if not self._change.same_toolchain:  # it may clamp, negate or convert in another way
+                borne_out &= self._own_constant(side, node, fewer) and name in ("multiply", "add")
+            if is_float and not borne_out and not (self._change.same_work and self._change.same_toolchain):
                 return Change.UNCLEAR, " -> ".join(texts), False
             return edit.change, f"{_step(side, node)} {'added' if is_added else 'removed'}", is_float
         if edit.change in (Change.REMOVED, Change.ADDED):
@@ -171,7 +193,7 @@ class Causes:
             return (
                 edit.change,
                 f"operands of {'a subtraction' if names[0] == 'add' else names[0]} swapped{detail}",
-                self._change.even,
+                self._change.even and self._change.same_toolchain,
             )
         if edit.change is Change.OPERAND and texts[0] != texts[1]:
             kinds = old.kinds[at.old], new.kinds[at.new]
@@ -215,7 +237,7 @@ class Causes:
             borne_out = before.count(names[0]) > after.count(names[0]) and after.count(
                 names[1]
             ) > before.count(names[1])
-            return edit.change, " -> ".join(names), is_float and borne_out
+            return edit.change, " -> ".join(names), is_float and borne_out and self._change.same_toolchain
         if names[0] == "add" and old.details[edit.at.old] == self._head.graph.details[edit.at.new]:
             return (
                 edit.change,
@@ -262,7 +284,7 @@ class Causes:
         counts = [
             [len(census.constants.get(text.lstrip("-"), ())) for census in (before, after)] for text in texts
         ]
-        if self._change.even:
+        if self._change.even and self._change.same_toolchain:
             borne_out = (
                 counts[0][0] > counts[0][1]
                 or counts[1][1] > counts[1][0]
@@ -309,7 +331,11 @@ class Causes:
             and not come
             and len(gone) == 1
         ]
-        if len(gone) == len(come) == 1:
+        sizes = [sum(map(len, census.operations.values())) for census in (before, after)]
+        gone = (
+            gone if sizes[1] <= sizes[0] * 1.25 or not self._change.even else []
+        )  # else it was expanded in line
+        if len(gone) == len(come) == 1 and "absolute value" not in come:
             add(
                 Change.OPERATION,
                 f"{gone[0]} -> {come[0]}",

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import re
+
 from cuwarden.diff.causes import Causes
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.results import Finding, Verdict
 from cuwarden.diff.rules import cfi, cost, edits, guards, results, synchronisation
 from cuwarden.diff.traits import Sources, Traits
 from cuwarden.diff.verdicts import Decision, Subject
+from cuwarden.program.sass_module import SassModule
+
+
+def _toolchain(side: Subject) -> tuple[str, bytes] | None:
+    """The release, and the level of optimisation where a cubin records it."""
+    module = side.module
+    note = module.cubin.named(".note.nv.tkinfo") if isinstance(module, SassModule) else b""
+    level = re.search(rb"-O ?[0-2]|-g\b", note)
+    return (module.toolchain, level[0] if level else b"") if module.toolchain else None
 
 
 def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[Finding, ...]:
-    sources, toolchains = Sources(), {base.module.toolchain, head.module.toolchain}
+    sources, toolchains = Sources(), {_toolchain(base), _toolchain(head)}
     change = CodeChange(
         Traits(base.shape, sources),
         Traits(head.shape, sources),

@@ -71,16 +71,24 @@ def float_width(graph: Graph, node: int) -> int | None:
     return 16 if "f16" in text or kind[0] == "H" else None
 
 
+def float_value(bits: int, width: int) -> float:
+    packed = (bits % (1 << width)).to_bytes(width // 8, "little")
+    return float(struct.unpack("<d" if width == 64 else "<f", packed)[0])
+
+
+def decimal(value: float) -> str:
+    """To the precision of fp32."""
+    return repr(float(f"{value:.7g}"))
+
+
 def _float(bits: int, width: int) -> str:
-    if width == 64:
-        return repr(struct.unpack("<d", (bits % (1 << 64)).to_bytes(8, "little"))[0])
-    packed = (bits % (1 << 32)).to_bytes(4, "little")
-    value = struct.unpack("<f", packed)[0]
-    for digits in range(1, 10):
+    """The shortest text that gives the same bits."""
+    value = float_value(bits, width)
+    for digits in range(1, 10) if width == 32 else ():
         short = float(f"{value:.{digits}g}")
-        if abs(short) < 3.4028235e38 and struct.pack("<f", short) == packed:
+        if abs(short) < 3.4028235e38 and struct.pack("<f", short) == struct.pack("<f", value):
             return repr(short)
-    return f"{value:.9g}"
+    return repr(value) if width == 64 else f"{value:.9g}"
 
 
 def looks_like_float(bits: int) -> bool:

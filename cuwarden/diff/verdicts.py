@@ -185,7 +185,7 @@ def _work(side: Subject) -> int:
         constant = each.opcode == "HFMA2" and str(each.operands[1]) == "-RZ"
         return each.opcode in _MOVES or "MOV" in each.modifiers or "param" in each.modifiers or constant
 
-    return sum(not moves(each) for each in side.instructions)
+    return sum(1 + ("f32x2" in each.modifiers) for each in side.instructions if not moves(each))
 
 
 def _skeleton(shape: Shape) -> Counter[int]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from dataclasses import dataclass, field
 from collections.abc import Callable, Hashable, Iterator
 
 from cuwarden.diff import phrases
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.results import Severity
 from cuwarden.diff.rules.catalogue import Hit, RuleSet
-from cuwarden.diff.traits import ACCESSES, Traits
+from cuwarden.diff.traits import ACCESSES, Key, Traits
 from cuwarden.diff.values.graph import COMPARISONS, Site
 from cuwarden.diff.values.model import Event, Role
 from cuwarden.isa.effects import Space
@@ -22,6 +24,7 @@ _REDUCTION_FACTOR = 0x3BF921FB54442D19
 _FP64_WORK = COMPARISONS | {"fadd", "fmul", "min", "max", "div", "rcp", "sqrt", "rsqrt"}
 _CALL_NAMES = {"vprintf": "printf", "__assertfail": "assert"}
 _ARITHMETIC = "arithmetic"
+_MOST_LOOPS = 500  # every loop is weighed against every other
 
 
 def _is_warpgroup(event: Event) -> bool:
@@ -62,65 +65,89 @@ def tensor_core_lost(change: CodeChange) -> Iterator[Hit]:
         )
 
 
-def _loop_work(side: Traits) -> list[tuple[Counter[Hashable], dict[Hashable, list[Event]], int | None]]:
-    """For each loop, less its inner loops: bytes or counts of each kind of work, its events, and its stride."""
+@dataclass(slots=True)
+class _Loop:
+    """Less its inner loops."""
+
+    work: Counter[Hashable] = field(default_factory=Counter)
+    """Bytes for accesses, and counts for the rest."""
+    events: dict[Key | Role, list[Event]] = field(default_factory=dict)
+    stride: int | None = None
+    """The smallest constant step of a counter."""
+
+
+def _loops(side: Traits) -> list[_Loop]:
     values, graph = side.values, side.graph
-    home = {
-        values.first_block[cfg.name] + block: values.first_block[cfg.name] + loop.header
-        for cfg in values.calls.functions.values()
-        for loop in cfg.loops
-        for block in loop.blocks
-    }
-    work: dict[int, Counter[Hashable]] = {header: Counter() for header in home.values()}
-    events: dict[int, dict[Hashable, list[Event]]] = {header: {} for header in work}
-    strides: dict[int, int] = {}
+    loops, home = dict[Hashable, _Loop](), dict[int, _Loop]()
+    for cfg in values.calls.functions.values():
+        first = values.first_block[cfg.name]
+        for loop in cfg.loops:
+            loops[first + loop.header] = _Loop()
+            home.update(dict.fromkeys((first + block for block in loop.blocks), loops[first + loop.header]))
     for event in side.of_role(*ACCESSES, Role.BARRIER, Role.CALL):
-        if (header := home.get(event.site.block)) is not None:
+        if inside := home.get(event.site.block):
             key = side.key(event) if event.role in ACCESSES else event.role
-            work[header][key] += event.width or 1
-            events[header].setdefault(key, []).append(event)
-    for node in side.shape.live if home else ():
+            inside.work[key] += event.width or 1
+            inside.events.setdefault(key, []).append(event)
+    for node in side.shape.live if loops else ():
         site = graph.sites[node]
         if site and site.block in home and graph.kinds[node] in ("fadd", "fmul", "tensor"):
-            work[home[site.block]][_ARITHMETIC] += 1
-        elif graph.kinds[node] == "phi" and (header := graph.details[graph.operands[node][0]]) in work:
+            home[site.block].work[_ARITHMETIC] += 1
+        elif graph.kinds[node] == "phi" and (counted := loops.get(graph.details[graph.operands[node][0]])):
             for step in (graph.as_sum(each, bits) for each in side.inputs[node] for bits in (32, 64)):
-                if step.terms == ((node, 1),) and step.constant and isinstance(header, int):
-                    size = min(step.constant, (1 << step.bits) - step.constant)
-                    strides[header] = min(size, strides.get(header, size))
-    return [(work[header], events[header], strides.get(header)) for header in work]
+                if step.terms == ((node, 1),) and step.constant:
+                    counted.stride = min(
+                        step.constant, (1 << step.bits) - step.constant, counted.stride or 1 << 64
+                    )
+    return list(loops.values())
+
+
+def _unrolled(old: _Loop, new: _Loop) -> float | None:
+    """How many of the old loop's trips one of the new loop's does; None if they are not the same loop."""
+    if old.stride and old.stride == new.stride:
+        return 1
+    ratios = [
+        new.work[key] / old.work[key]
+        for key in old.events.keys() & new.events.keys()
+        if key is not Role.BARRIER
+    ]
+    whole = [each for each in ratios if each.is_integer() or (1 / each).is_integer()]
+    arithmetic = new.work[_ARITHMETIC] / (old.work[_ARITHMETIC] or math.inf)
+    strides = (new.stride or 0) / (old.stride or math.inf)
+    if strides in whole:
+        return strides
+    return min(whole + [arithmetic] * (arithmetic >= 1 and arithmetic.is_integer())) if whole else None
 
 
 @rules.rule("loop-work-increased", Severity.WARNING)
 def loop_work_increased(change: CodeChange) -> Iterator[Hit]:
     """A loop does more memory accesses, barriers or calls per trip, allowing for unrolling. A value that stayed in a
     register may now be reloaded, as when a pointer loses `__restrict__`."""
-    if not change.same_parameters or change.even and not change.reordered and change.same_work:
+    if not change.same_parameters or change.same_work:
         return
-    before, said = _loop_work(change.base), set[Hashable]()
-    for work, events, stride in _loop_work(change.head) if before else ():
+    before, said = _loops(change.base), set[Hashable]()
+    for new in _loops(change.head) if 0 < len(before) <= _MOST_LOOPS else ():
+        # It counts only if no loop of the base explains it.
         excesses = []
-        for old, _, old_stride in before:
-            if common := work.keys() & old.keys():
-                unrolled = min(work[key] / old[key] for key in common)
-                factor = min(unrolled, 1) if stride and stride == old_stride else unrolled
+        for old in before:
+            related = old.events.keys() & new.events.keys() or (
+                not old.events and old.work[_ARITHMETIC] == new.work[_ARITHMETIC]
+            )
+            if related and (factor := _unrolled(old, new)):
+                grown = [key for key in new.events if new.work[key] > old.work[key] * factor]
                 excesses.append(
-                    [
-                        (key, old[key], work[key] / factor)
-                        for key in events
-                        if work[key] > old[key] * factor * 1.01
-                    ]
+                    (
+                        len(grown),
+                        len(old.events.keys() ^ new.events.keys()),
+                        [(key, old.work[key], new.work[key] / factor) for key in grown],
+                    )
                 )
-                excesses[-1] = (
-                    excesses[-1] if len(common) >= len(old) - 1 or not excesses[-1] else [(None, 0, 0.0)] * 99
-                )
-        for key, was, now in min(excesses, key=len, default=[])[:1]:
-            if key is not None and key not in said:
+        for key, was, now in min(excesses, key=lambda each: each[:2])[2][:1] if excesses else ():
+            # Another compiler cuts loops up in other ways, so there a few bytes more mean nothing.
+            if key not in said and (change.same_toolchain or now >= 2 * was > 0):
                 said.add(key)
-                label = (
-                    f"bytes of {phrases.target(change.head, key)}" if isinstance(key, tuple) else f"{key}s"
-                )  # type: ignore[arg-type]
-                yield Hit(f"{label} per trip {was} -> {now:.3g}", head=change.head.of_events(events[key]))
+                label = f"{key}s" if isinstance(key, Role) else f"bytes of {phrases.target(change.head, key)}"
+                yield Hit(f"{label} per trip {was} -> {now:g}", head=change.head.of_events(new.events[key]))
 
 
 def _by_key(change: CodeChange, lost: Callable[[list[Event], list[Event]], str | None]) -> Iterator[Hit]:

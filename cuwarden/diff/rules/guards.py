@@ -103,7 +103,9 @@ def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
         has = {head.exact[node] for node in after.nodes(masks[1])}
         if not has < had.keys():
             done.add(masks)
-        elif base.origins[old.address] == head.origins[new.address]:
+        elif base.origins[old.address] == head.origins[new.address] and base.loop_depth(
+            old.site
+        ) == head.loop_depth(new.site):
             lost = (
                 node for key, node in had.items() if key not in has and base.graph.kinds[node] in COMPARISONS
             )
@@ -114,6 +116,23 @@ def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
                 if base.origins[node]
                 and (node in direct or base.exact[node] not in map(head.exact.__getitem__, after.tests))
             )
+
+
+def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> bool:
+    """ptxas may have one lane do an atomic for its whole warp, or sink a safe load past a branch to its users."""
+    (before, after), origins = change.guards, change.base.origins[test]
+    if old.role is Role.ATOMIC:
+        return bool(origins & change.base.sources.bit("laneid"))
+    if old.role is not Role.LOAD or (test in before.nodes(before.parts(old.guard)) and change.same_toolchain):
+        return False
+    stores = change.head.of_role(Role.STORE, Role.ATOMIC)
+    remains = any(
+        after.influences[node] & origins == origins
+        for mask in set(map(after.of_event, stores))
+        for node in after.nodes(mask)
+    )
+    still_guarded = any(after.influences[node] & origins for node in after.nodes(after.of_event(new)))
+    return remains and (still_guarded or not change.same_toolchain)
 
 
 def _holds(change: CodeChange, test: int, event: Event) -> bool:
@@ -145,7 +164,7 @@ def guard_removed(change: CodeChange) -> Iterator[Hit]:
     if not losses and change.even and change.same_toolchain:
         losses = list(_lost_one_by_one(change))
     by_text: dict[str, list[Loss]] = {}
-    for loss in losses:
+    for loss in (each for each in losses if not _compilers_choice(change, *each)):
         by_text.setdefault(phrases.condition(base, loss[0], _holds(change, loss[0], loss[1])), []).append(
             loss
         )

@@ -46,18 +46,47 @@ def _fold(side: Traits, node: int) -> str | None:
     return name if of_values else None
 
 
+def _recurrences(side: Traits) -> list[set[int]]:
+    return list(cycles([node for node in side.shape.live if side.looping[node]], side.value_inputs))
+
+
+def _builds_on_itself(side: Traits, fold: int, cycle: set[int]) -> bool:
+    """A register that is written under a predicate also comes round a loop, but only as junk in a select."""
+    graph, pending, seen = side.graph, [fold], {fold}
+    while pending:
+        for node in cycle.intersection(side.value_inputs(pending.pop())) - seen:
+            if graph.kinds[node] == "phi" and any(each > node for each in graph.operands[node]):
+                return True
+            seen.add(node)
+            pending += [node] * (graph.kinds[node] not in ("select", "phi"))
+    return False
+
+
 def _accumulators(side: Traits) -> dict[str, list[list[int]]]:
     """The operations of each value that comes round a loop through a fold."""
-    nodes = [node for node in side.shape.live if side.looping[node]]
     found: dict[str, list[list[int]]] = {}
-    for cycle in cycles(nodes, side.value_inputs):
+    for cycle in _recurrences(side):
         folds: dict[str, list[int]] = {}
         for node in sorted(cycle):
             if name := _fold(side, node):
                 folds.setdefault(name, []).append(node)
         for name, operations in folds.items():
-            found.setdefault(name, []).append(operations)
+            if _builds_on_itself(side, operations[0], cycle):
+                found.setdefault(name, []).append(operations)
     return found
+
+
+def _carried_data(side: Traits) -> int:
+    """How many values come round a loop through arithmetic of any kind, however the compiler spells it."""
+    graph, data = side.graph, side.sources.bit(DATA)
+    return sum(
+        any(
+            graph.kinds[node] not in _CARRIERS
+            and (side.origins[node] & data or phrases.float_width(graph, node))
+            for node in cycle
+        )
+        for cycle in _recurrences(side)
+    )
 
 
 def _terms(side: Traits, name: str) -> list[int]:
@@ -115,6 +144,14 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
     loops = [sum(len(cfg.loops) for cfg in side.values.calls.functions.values()) for side in change.sides]
     for name, ours in before.items():
         theirs = after.get(name, [])
+        # An integer fold has many spellings, and may share its cycle with a counter.
+        integers = not any(
+            phrases.float_width(base.graph, each[0]) or base.graph.kinds[each[0]] == "tensor" for each in ours
+        )
+        if len(theirs) >= len(ours) or (
+            (integers or name != "sum") and _carried_data(head) >= _carried_data(base)
+        ):
+            continue
         if theirs:
             # Some remain. Counting them is fair only where the loops are the same, and fewer folds are in them.
             sizes = [sum(map(len, side)) for side in (ours, theirs)]

@@ -37,9 +37,7 @@ def _mnemonic(event: Event) -> str:
     return event.site.instruction.statement.mnemonic
 
 
-def _unseparated(
-    side: Traits, place: Callable[[Traits, int], Hashable]
-) -> dict[Signature, tuple[Event, set[Signature]]]:
+def _unseparated(side: Traits, fine: bool) -> dict[Signature, tuple[Event, set[Signature]]]:
     """For each kind of access, the kinds that can come before it with no barrier between."""
     values, numbers = side.values, dict[Signature, int]()
     first: list[Event] = []
@@ -49,7 +47,7 @@ def _unseparated(
             if event.role is Role.BARRIER:
                 steps[head].append(None)
             elif event.role in ACCESSES and event.address is not None and memory_of(event) != "local":
-                signature = (*side.key(event), place(side, event.address))
+                signature = (*side.key(event), side.exact[event.address] if fine else None)
                 first += [event] * (signature not in numbers)
                 steps[head].append(numbers.setdefault(signature, len(numbers)))
     arriving, earlier = dict.fromkeys(values.regions, 0), [0] * len(numbers)
@@ -80,17 +78,21 @@ def _unseparated(
 
 
 def _new_race(change: CodeChange, fine: bool) -> tuple[Event, Event] | None:
-    """Two accesses of the head that the base always kept apart with a barrier, one of them a write."""
-    before, after = (
-        _unseparated(side, lambda side, address: (side.exact if fine else side.origins)[address])
-        for side in change.sides
-    )
+    """Two accesses of the head that the base always kept apart with a barrier, one of them a write.
+
+    Accesses count by their address if `fine`, else only by their memory and pointer, which no compiler changes.
+    """
+    before, after = (_unseparated(side, fine) for side in change.sides)
     found = []
     for later, (event, preceding) in after.items():
         for earlier in preceding & before.keys() if later in before else ():
-            conflict = earlier[1:3] == later[1:3] and not earlier[0] == later[0] != Role.STORE
+            conflict = earlier[1:3] == later[1:3] and (
+                earlier[0] != later[0] or (fine and later[0] is Role.STORE)
+            )
             own_element = fine and earlier[3] == later[3]
-            if conflict and not own_element and earlier not in before[later][1]:
+            # Two addresses that had no barrier between them one way round need none the other way.
+            known = earlier in before[later][1] or (fine and later in before[earlier][1])
+            if conflict and not own_element and not known:
                 found.append((after[earlier][0], event))
     return min(
         found,
@@ -132,12 +134,9 @@ def _barriers_dropped(change: CodeChange) -> tuple[bool, tuple[Event, Event] | N
     sparser = new * stores[0] < old * stores[1]
     if not old or not (new < old or sparser) or not change.same_parameters:
         return bool(old and not new), None
-    race = _new_race(change, fine=stores[0] == stores[1])
-    same_shape = (
-        change.even
-        and change.same_toolchain
-        and len(change.base.values.conditions) == len(change.head.values.conditions)
-    )
+    comparable = stores[0] == stores[1] and change.same_toolchain and new < old
+    race = _new_race(change, fine=False) or (_new_race(change, fine=True) if comparable else None)
+    same_shape = change.even and len(change.base.values.conditions) == len(change.head.values.conditions)
     shares = any(memory == "shared" for _, memory in change.head.traffic) or not stores[0]
     return bool(race) or (not new and shares) or (same_shape and new < old and _on_every_path(change)), race
 
@@ -146,7 +145,7 @@ def _on_every_path(change: CodeChange) -> bool:
     """Whether some barrier is gone under the conditions that it had, and not merged with its twin on another arm."""
     old, new = (
         Counter(
-            frozenset(side.exact[node] for node in guards.nodes(guards.of_event(event)))
+            frozenset(guards.influences[node] for node in guards.nodes(guards.of_event(event)))
             for event in side.of_role(Role.BARRIER)
         )
         for side, guards in zip(change.sides, change.guards, strict=True)
@@ -212,7 +211,8 @@ def barrier_moved(change: CodeChange) -> Iterator[Hit]:
         return
     if change.base.traffic[Role.STORE, "shared"] != change.head.traffic[Role.STORE, "shared"]:
         return
-    if race := _new_race(change, fine=True):
+    race = _new_race(change, fine=change.same_toolchain or change.reordered)
+    if race and (change.reordered or race[0].role != race[1].role):
         yield Hit(
             _race_text(change.head, race),
             change.base.of_events(_missing(change, ours, theirs)),
@@ -281,7 +281,9 @@ def fence_weakened(change: CodeChange) -> Iterator[Hit]:
             "proxy" in _mnemonic(old)
         )
 
-    for name, old in {_mnemonic(each): each for each in reversed(ours)}.items():
+    for name, old in {
+        _mnemonic(each): each for each in sorted(ours, key=lambda event: -_strength(event).order)
+    }.items():
         had, has = (
             [each for each in events if stands_for(each, old)] for events in (ours, theirs + stand_ins)
         )

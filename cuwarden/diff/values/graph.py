@@ -207,7 +207,19 @@ class Graph:
         kind, swapped, negated = form
         if kind == "eq" and type_[0] in "sub" and type_[1:].isdecimal():
             type_ = f"s{type_[1:]}"
-        found = self.node(kind, type_, *((right, left) if swapped else (left, right)))
+        left, right = (right, left) if swapped else (left, right)
+        minus = [self.kinds[each] == "fneg" for each in (left, right)]
+        if all(minus):
+            left, right = self.operands[right][0], self.operands[left][0]
+        elif any(minus) and "const" not in (self.kinds[left], self.kinds[right]):
+            # `-a < b` is `-b < a`: both ask for the sign of an exact sum.
+            plain = (
+                self.operands[each][0] if negative else each
+                for each, negative in zip((left, right), minus, strict=True)
+            )
+            total = self.node("fadd", ((type_, ()), "exact"), *plain)
+            left, right = (self.zero, total) if minus[0] else (total, self.zero)
+        found = self.node(kind, type_, left, right)
         return self.negation(found) if negated else found
 
     def select(self, condition: int, yes: int, no: int) -> int:
@@ -239,6 +251,15 @@ class Graph:
             return self.operands[node][0]
         return self.node(kind, bits, node)
 
+    def times(self, detail: Hashable, left: int, right: int, symmetric: bool) -> int:
+        """A product. Where its rounding is `symmetric` about zero, it does not matter which factor has a sign."""
+        for one, other in ((left, right), (right, left)):
+            if symmetric and self.kinds[one] == "fneg" and isinstance(bits := self.details[one], int):
+                if self.kinds[other] == "fneg" or self.value(other) is not None:
+                    return self.node("fmul", detail, self.operands[one][0], self.sign("fneg", other, bits))
+                return self.sign("fneg", self.node("fmul", detail, self.operands[one][0], other), bits)
+        return self.node("fmul", detail, left, right)
+
     def fused(self, detail: Hashable, left: int, right: int, addend: int) -> int:
         """An FMA, as a sum and a product whose details mark them as one rounding."""
-        return self.node("fadd", (detail, "fused"), self.node("fmul", (detail, "fused"), left, right), addend)
+        return self.node("fadd", (detail, "fused"), self.times((detail, "fused"), left, right, True), addend)

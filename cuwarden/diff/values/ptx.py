@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
+from typing import cast
 
 from cuwarden.cfg.graph import Cfg
 from cuwarden.cfg.ptx_flow import callee_operand
@@ -26,7 +27,7 @@ from cuwarden.isa.model import (
     symbols_in,
 )
 from cuwarden.parsers.ptx_model import Variable
-from cuwarden.program import names
+
 from cuwarden.program.module import Datum, Reference
 from cuwarden.program.ptx_module import PtxCode, PtxKernels, declaration
 
@@ -97,7 +98,7 @@ class PtxEvaluation(Evaluation):
         }
         declared = {**module.module.variables, **statics}
         look_up = cache(lambda name: _datum(module, declared[name]) if name in declared else None)
-        self._variables = Variables(self.values, declared, look_up)
+        self._variables = Variables(self.values, [*declared, *module.module.functions], look_up)
         used = {each.name for each in reach.variables}
         self._outer = [
             each
@@ -171,7 +172,7 @@ class PtxEvaluation(Evaluation):
         found = (
             name for name in list(self._codes)[1:] if name not in direct or name in self._module.address_taken
         )
-        return sorted((names.normalise(name), name) for name in found)
+        return sorted((self._variables.lasting(name), name) for name in found)
 
     def initial(self, cfg: Cfg, register: str) -> int:
         parameters = [each.name for each in self._codes[cfg.name].function.parameters]
@@ -321,7 +322,7 @@ class PtxEvaluation(Evaluation):
         where = self.operand(address)
         base, offset = graph.split(where, 64)
         if graph.kinds[base] == "parameter" and effects.width:
-            index, _ = graph.details[base]  # type: ignore[misc]
+            index = cast(tuple[int, None], graph.details[base])[0]
             if isinstance(data, Group):
                 step = effects.width // len(data.items)
                 for number, item in enumerate(data.items):
@@ -350,7 +351,9 @@ class PtxEvaluation(Evaluation):
             if outside != "__assertfail" or index not in _REPORTED_BY_ASSERT:
                 slot = self._slot(self._code, item)
                 inputs.append(self.read(slot) if slot else self.operand(item))
-        listed = tuple(sorted(map(names.normalise, function.call_targets.get(instruction.offset, ()))))
+        listed = tuple(
+            sorted(map(self._variables.lasting, function.call_targets.get(instruction.offset, ())))
+        )
         detail = (instruction.modifiers, listed, function.prototypes.get(instruction.offset))
         node = self.emit(Role.CALL, detail, inputs, callee=outside)
         for group in results:
@@ -371,7 +374,7 @@ class PtxEvaluation(Evaluation):
         inputs += [self.read(name) for name in effects.hidden_reads if name == "%cc"]
         # Where a result is wider than the instruction's type, it is extended to the register's width.
         shapes = tuple(self._shape(operands[at]) for at in sorted(effects.outputs))
-        detail = (statement.mnemonic, tuple(read), shapes)
+        detail = (ptx_arithmetic.plain_mnemonic(statement), tuple(read), shapes)
         if action is Action.UNKNOWN:
             self.values.strange.append(statement.opcode)
         if action is Action.PURE or (action is Action.LOAD and effects.space is Space.CONSTANT):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cuwarden.diff.values.graph import Graph, relation_form
-from cuwarden.isa.model import Group, GroupKind, Immediate, Register, Statement
+from cuwarden.isa.model import Group, GroupKind, Immediate, Operand, Register, Statement
 
 if TYPE_CHECKING:
     from cuwarden.diff.values.ptx import PtxEvaluation
@@ -95,7 +95,7 @@ def _multiply(
         return (
             graph.fused((*detail, opcode), left, right, *addend)
             if addend
-            else graph.node("fmul", detail, left, right)
+            else graph.times(detail, left, right, set(modifiers) <= {"rn", "ftz"})
         )
     if type_ not in _INTEGERS or modifiers not in (("lo",), ("wide",), ("hi",)):
         return None
@@ -186,6 +186,27 @@ def _set_predicate(run: PtxEvaluation, statement: Statement) -> bool:
     return True
 
 
+def _repack(run: PtxEvaluation, target: Operand, source: Operand) -> bool:
+    """`mov.b64 {low, high}, wide` and its reverse."""
+    if isinstance(target, Group) and len(target.items) == 2 and isinstance(source, Register):
+        for item, half in zip(target.items, run.graph.unpack(run.operand(source), 2), strict=True):
+            run.assign(item, half)
+        return True
+    if isinstance(source, Group) and len(source.items) == 2 and isinstance(target, Register):
+        run.assign(target, run.graph.pack([run.operand(item, "b32") for item in source.items]))
+        return True
+    return False
+
+
+def plain_mnemonic(statement: Statement) -> str:
+    """A load or store moves bits, whatever it calls them. Only a signed load does more."""
+    *modifiers, type_ = statement.modifiers or ("",)
+    moves_bits = statement.opcode == "st" or (statement.opcode == "ld" and type_[:1] != "s")
+    if moves_bits and type_bits(type_):
+        return ".".join((statement.opcode, *modifiers, f"b{type_bits(type_)}"))
+    return statement.mnemonic
+
+
 def compute(run: PtxEvaluation, statement: Statement) -> bool:
     """Whether the statement has a normal form, and is now done."""
     if len(statement.operands) < 2 or not statement.modifiers:
@@ -193,6 +214,8 @@ def compute(run: PtxEvaluation, statement: Statement) -> bool:
     if statement.opcode == "setp":
         return _set_predicate(run, statement)
     rule, (target, *sources) = _RULES.get(statement.opcode), statement.operands
+    if statement.mnemonic == "mov.b64" and _repack(run, target, sources[0]):
+        return True
     if not rule or not isinstance(target, Register) or any(isinstance(each, Group) for each in sources):
         return False
     type_ = statement.modifiers[-1]
@@ -200,7 +223,14 @@ def compute(run: PtxEvaluation, statement: Statement) -> bool:
     if statement.opcode in ("selp", "shl") or "wide" in statement.modifiers and len(sources) == 3:
         types[-1] = "pred" if statement.opcode == "selp" else ""
     inputs = [run.operand(each, kind) for each, kind in zip(sources, types, strict=True)]
-    result = rule(run.graph, statement.opcode, statement.modifiers[:-1], type_, inputs)
+    if type_ == "f32x2" and all(isinstance(each, Register) for each in sources):
+        lanes = zip(*(run.graph.unpack(each, 2) for each in inputs), strict=True)
+        halves = [
+            rule(run.graph, statement.opcode, statement.modifiers[:-1], "f32", list(lane)) for lane in lanes
+        ]
+        result = None if None in halves else run.graph.pack([each or 0 for each in halves])
+    else:
+        result = rule(run.graph, statement.opcode, statement.modifiers[:-1], type_, inputs)
     if result is not None:
         run.assign(target, result)
     return result is not None

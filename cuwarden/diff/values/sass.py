@@ -176,7 +176,7 @@ class SassEvaluation(Evaluation):
         if isinstance(value, int):
             # How a 32-bit field widens depends on the instruction, unless its top bit is clear.
             return self.graph.constant(
-                value % (1 << 32 * size) if size == 1 or value < 1 << 31 else operand.text
+                value % (1 << 32 * size) if size == 1 or value >> 31 != 1 else operand.text
             )
         if math.isnan(value) and "(" not in operand.text:
             self.values.doubts.append("a listing without encodings prints all NaNs alike")

@@ -301,7 +301,9 @@ def _float_arithmetic(run: SassEvaluation, form: Form) -> Results:
     detail = (type_, tuple(each.lower() for each in form.modifiers if each not in _SCALES))
     if operation == "FMA":
         return {0: graph.fused(detail, left, *rest)}
-    return {0: graph.node("fadd" if operation == "ADD" else "fmul", detail, left, *rest)}
+    if operation == "MUL":
+        return {0: graph.times(detail, left, rest[0], set(detail[1]) <= {"ftz"})}
+    return {0: graph.node("fadd", detail, left, *rest)}
 
 
 def _half_move(run: SassEvaluation, form: Form) -> Results:

@@ -76,7 +76,7 @@ class Banks:
         for index, symbol in enumerate(cubin.symbols):
             if symbol.type == elf.STT_SECTION and symbol.section and not cubin.is_code(symbol.section):
                 self._symbols.setdefault(symbol.name, index)
-        self.variables = Variables(values, self._symbols, self._datum)
+        self.variables = Variables(values, [*self._symbols, *values.calls.functions], self._datum)
         self._private = [
             cubin.symbols[index].name
             for index in sorted(module.links.reach(self._home).variables)

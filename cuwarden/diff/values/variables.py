@@ -27,14 +27,8 @@ class Variables:
         self, values: Values, declared: Iterable[str], look_up: Callable[[str], Datum | None]
     ) -> None:
         self._values, self._look_up = values, look_up
-        self._lasting: dict[str, str] = {}
+        self._lasting = names.stable_names(declared)
         self._closures: dict[str, tuple[str, ...]] = {}
-        seen: Counter[str] = Counter()
-        for name in declared:
-            # Two linked objects may each have a static variable of one name.
-            plain = names.normalise(name)
-            seen[plain] += 1
-            self._lasting[name] = plain if seen[plain] == 1 else f"{plain}#{seen[plain]}"
 
     def lasting(self, name: str) -> str:
         datum = self._look_up(name) if names.is_anonymous(name) else None
