@@ -39,7 +39,7 @@ def given(**options: Any) -> dict[str, Any]:
     "--max-steps",
     type=click.IntRange(min=1),
     metavar="N",
-    help="The emulator's limit on warp instructions for each launch.  [default: 5000000]",
+    help="The emulator's limit on warp instructions for each block.  [default: 1000000]",
 )
 @click.option(
     "--save",

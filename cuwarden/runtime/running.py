@@ -73,7 +73,7 @@ def run(
 ) -> RunResult:
     """Makes the launches of a launch file, in order, up to the first that traps or faults.
 
-    `timeout` is in seconds, for the GPU; `max_steps` is for each launch in the emulator. `before_launch` is
+    `timeout` is in seconds, for the GPU; `max_steps` is for each block in the emulator. `before_launch` is
     given the emulator and the index of each launch, and may alter memory.
     """
     if device not in DEVICES:

@@ -45,7 +45,7 @@ def launch(kernel, *args, grid=1, block=32, shared_bytes=None, **arrays):
 
 
 def emulate(cubin, launches, **options):
-    return run(cubin, launches, device="cpu", **options)
+    return run(cubin, launches, device="cpu", **{"max_steps": 100_000, **options})
 
 
 def outputs(cubin, launches, **options):

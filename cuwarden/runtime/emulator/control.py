@@ -234,6 +234,11 @@ def _barrier_result(form: Form) -> Action:
     return action
 
 
+def _yield(warp: Warp) -> None:
+    """The compiler puts this in loops that may wait for another lane."""
+    warp.yielded = True
+
+
 def _sleep(form: Form) -> Action:
     form.ignore("WARP")
     form.integer()
@@ -261,6 +266,6 @@ TABLE: Table = {
     "B2R": _barrier_result,
     "NANOSLEEP": _sleep,
     "ENDCOLLECTIVE": lambda _: nothing,
-    "YIELD": lambda _: nothing,
+    "YIELD": lambda _: _yield,
     "NOP": lambda _: nothing,
 }

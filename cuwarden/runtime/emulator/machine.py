@@ -35,7 +35,7 @@ from cuwarden.runtime.emulator.memory import (
 from cuwarden.runtime.emulator.scheduler import Scheduler
 from cuwarden.runtime.emulator.warp import Block, Grid, Warp
 
-MAX_STEPS = 5_000_000
+MAX_STEPS = 1_000_000
 DEFAULT_STACK = 64 << 10
 _LISTED_AT_ONCE = 30_000 * WORD  # about as long to list as nvdisasm takes to start
 _RESERVED_SHARED = 1024

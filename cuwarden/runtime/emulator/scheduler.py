@@ -22,12 +22,13 @@ class Scheduler:
     """`fetch` gives the operation at an address. After an error, `warp` is the one at fault."""
 
     def __init__(self, fetch: Callable[[int], Operation], max_steps: int) -> None:
-        self.steps = 0
+        self.steps = self._last_step = 0
         self.warp: Warp | None = None
         self._fetch, self._max_steps = fetch, max_steps
         self._operations: dict[int, Operation] = {}
 
     def run(self, warps: Sequence[Warp]) -> None:
+        self._last_step = self.steps + self._max_steps
         passed: dict[int, int] = defaultdict(int)
         while living := [warp for warp in warps if warp.alive]:
             for warp in living:
@@ -46,12 +47,14 @@ class Scheduler:
             raise FaultError("deadlock: threads wait at a barrier that the others never reach")
 
     def _take_turn(self, warp: Warp) -> None:
-        loops = 0
+        loops, warp.yielded = 0, False
         while warp.ready:
             path = warp.ready.pop()
             loops += path.address <= path.origin
             if loops > _TURN:
                 warp.ready.insert(0, path)
+                if warp.yielded:  # the lane that holds a lock may be waiting for those that spin on it
+                    _give_up_converging(warp)
                 return
             self._follow(warp, path)
             if warp.waiting:
@@ -68,7 +71,7 @@ class Scheduler:
             guard, action, _ = operations[address]
             warp.address, warp.mask = address, active & guard(warp) if guard else active
             self.steps += 1
-            if self.steps > self._max_steps:
+            if self.steps > self._last_step:
                 warp.mask = active
                 raise FaultError(f"still running after {self._max_steps:,} steps; --max-steps sets the limit")
             if (not guard or warp.mask.tobytes() != _NO_LANE) and action(warp):

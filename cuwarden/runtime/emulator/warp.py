@@ -126,6 +126,8 @@ class Warp:
         self.arrived: list[tuple[Arrival, Path]] = []
         self.passed: list[Arrival] = []
         """The barriers at which it has arrived without waiting."""
+        self.yielded = False
+        """Whether it has executed `YIELD` in this turn."""
         self.reduced = 0
         """The result of the last barrier with a reduction."""
         self.address = entry
