@@ -45,6 +45,7 @@ _MOST_WEIGHED = 2_500
 _MOST_PARTNERS = 3
 _SEARCHED = 48
 _ALIKE = 0.7
+_CLEARLY = 0.4
 
 
 class Change(Enum):
@@ -338,8 +339,9 @@ class Alignment:
             straight, crossed = (
                 sum(map(self.likeness, ours[1:], order)) for order in (theirs[1:], theirs[:0:-1])
             )
-            self._conditions((ours[0], True), (theirs[0], straight >= crossed), step)
-            self._descend(step, ours[1:], theirs[1:] if straight >= crossed else theirs[:0:-1])
+            same_way = crossed <= straight + _CLEARLY
+            self._conditions((ours[0], True), (theirs[0], same_way), step)
+            self._descend(step, ours[1:], theirs[1:] if same_way else theirs[:0:-1])
         elif kind in COMMUTATIVE or kind in MERGES:
             self._free_operands(step, kind, ours, theirs)
         else:

@@ -14,11 +14,11 @@ from functools import cached_property
 from cuwarden.diff import equivalence, phrases
 from cuwarden.diff.alignment import Change, Edit
 from cuwarden.diff.change import CodeChange
+from cuwarden.diff.data_changes import difference
 from cuwarden.diff.rules.catalogue import Hit
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMPARISONS, Site
 from cuwarden.diff.values.model import Role
-from cuwarden.program.module import Datum
 
 _FEW = 4
 """Distinct integer edits that may still be an edit to the source, and not another code generator's choices."""
@@ -52,7 +52,7 @@ class _Census:
                     graph.kinds[node] in _ENDS and isinstance(value, int) and phrases.looks_like_float(value)
                 )
                 if value and (
-                    width in (32, 64) and graph.kinds[node] not in ("F2I", "cvt", "I2F") or untyped
+                    (width in (32, 64) and graph.kinds[node] not in ("F2I", "cvt", "I2F")) or untyped
                 ):
                     self.constants.setdefault(phrases.number(value, width or 32).lstrip("-"), []).append(node)
 
@@ -288,8 +288,7 @@ class Causes:
             borne_out = (
                 counts[0][0] > counts[0][1]
                 or counts[1][1] > counts[1][0]
-                or texts[0].lstrip("-") == texts[1].lstrip("-")
-                and self._change.same_work
+                or (texts[0].lstrip("-") == texts[1].lstrip("-") and self._change.same_work)
             )
         else:
             borne_out = counts[0][0] > 0 == counts[0][1] or counts[1][1] > 0 == counts[1][0]
@@ -327,9 +326,7 @@ class Causes:
             name
             for name in gone
             if name not in ("absolute value", "min", "max")
-            or self._change.same_toolchain
-            and not come
-            and len(gone) == 1
+            or (self._change.same_toolchain and not come and len(gone) == 1)
         ]
         sizes = [sum(map(len, census.operations.values())) for census in (before, after)]
         gone = (
@@ -395,7 +392,7 @@ class Causes:
             readers = [node for node in self._head.shape.live if name in head.reads.get(node, ())]
             doubt = "" if new[name] else "; an index with no known bound may reach it"
             yield Hit(
-                _difference(name, base.data[name], head.data[name]) + doubt,
+                difference(name, base.data[name], head.data[name]) + doubt,
                 head=self._head.evidence(head.graph.sites[each] for each in readers),
             )
 
@@ -415,34 +412,3 @@ def _step(side: Traits, node: int) -> str:
     named = [text for text in texts if text != "x"] if len(side.inputs[node]) > 1 else []
     joiner = {"multiply": "by", "division": "by", "add": "of"}.get(name, "with")
     return f"{name} {joiner} {named[0]}" if len(named) == 1 else name
-
-
-def _difference(name: str, old: Datum, new: Datum) -> str:
-    if old.size != new.size:
-        return f"{name}: {old.size} -> {new.size} bytes"
-    for one, other in zip(old.references, new.references, strict=False):
-        if one != other:
-            return f"{name}, the pointer at byte {one.offset}: {one.name}{f'+{one.addend}' * bool(one.addend)} -> {other.name}{f'+{other.addend}' * bool(other.addend)}"
-    size = max(len(old.contents), len(new.contents))
-    before, after = (each.contents.ljust(size + 8, b"\0") for each in (old, new))
-    places = [at for at in range(0, size, 4) if before[at : at + 4] != after[at : at + 4]]
-    if not places:
-        return f"{name} is declared differently"
-    at, width, floats = places[0], 4, None
-    doubles = [int.from_bytes(each[at - at % 8 :][:8], "little") for each in (before, after)]
-    singles = [int.from_bytes(each[at : at + 4], "little") for each in (before, after)]
-    # A table of doubles has small whole exponents in every second word, and no such pattern between.
-    words = [int.from_bytes(before[start : start + 4], "little") for start in range(0, min(size, 256), 4)]
-    in_doubles = (
-        (old.size or 1) % 8 == 0
-        and all(0x3C0 <= each >> 20 & 0x7FF <= 0x43F for each in words[1::2] if each)
-        and not all(map(phrases.looks_like_float, words[::2]))
-    )
-    if old.type == "f64" or (in_doubles and any(words[1::2]) and old.type != "f32"):
-        at, width, floats = at - at % 8, 8, 64
-    elif old.type == "f32" or any(map(phrases.looks_like_float, singles)):
-        floats = 32
-    texts = [phrases.number(each, floats) for each in (doubles if width == 8 else singles)]
-    place = name if old.size == width else f"{name}[{at // width}]" if floats else f"{name}, at byte {at}"
-    others = len({each // width for each in places}) - 1
-    return f"{place}: {texts[0]} -> {texts[1]}" + f", and {others} more" * bool(others)

@@ -8,6 +8,7 @@ alike events and conditions, and the data that they can reach is equal.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -72,6 +73,11 @@ class Shape:
             region, arm = following, following.arms[0]
         return region.last, arm
 
+    def number_of(self, region: int) -> int | None:
+        """Of a region's node."""
+        head = self.values.graph.details[region]
+        return self.numbers.get(head) if isinstance(head, int) else None
+
     @property
     def outline(self) -> Hashable:
         return tuple(self.arms), tuple((key, self.numbers[head]) for key, head in self.values.roots)
@@ -121,11 +127,11 @@ def _program(shape: Shape, labels: dict[Hashable, int], ordered: bool) -> _Progr
         kind, detail, operands = graph.kinds[node], graph.details[node], graph.operands[node]
         if kind in MERGES:
             ways, operands = shape.merge_operands(node)
-            point = shape.numbers.get(graph.details[operands[0]])  # type: ignore[arg-type]
+            point = shape.number_of(operands[0])
             program.merges.append((node, labels.setdefault((kind, point, ways), len(labels)), operands))
             continue
         if kind == "region":
-            detail = shape.numbers.get(detail)  # type: ignore[arg-type]
+            detail = shape.number_of(node)
         elif kind in _ORDERED and not ordered:
             operands = operands[1:]
         program.plain.append(
@@ -206,7 +212,7 @@ def same_windows(base: Values, head: Values, old: Iterable[int], new: Iterable[i
                 for name, start in window.items()
             }
         )
-        overlapping = any(one[1] > other[0] for one, other in zip(spans, spans[1:], strict=False))
+        overlapping = any(one[1] > other[0] for one, other in itertools.pairwise(spans))
         if before[anchor] != after[anchor] and (
             overlapping or len({name for *_, name in spans}) < len(spans)
         ):

@@ -18,7 +18,7 @@ _EXACT_UP_TO = 2_000  # beyond this, difflib's shortcut for common lines keeps t
 
 
 def _lines(graph: CallGraph, name: str | None) -> list[tuple[Line, str]]:
-    """Each with its text less register numbers, labels and names that hold the kernel's own."""
+    """Each with its opcode, then its text less register numbers, labels and the kernel's name."""
     cfg = graph.functions.get(name or "")
 
     def blanked(instruction: Instruction) -> str:
@@ -26,7 +26,7 @@ def _lines(graph: CallGraph, name: str | None) -> list[tuple[Line, str]]:
         text = (
             f"{instruction.guard or ''} {instruction.statement.mnemonic}" if transfers else str(instruction)
         )
-        return _NUMBERED.sub(r"\1", text.replace(graph.root, ""))
+        return f"{instruction.opcode} " + _NUMBERED.sub(r"\1", text.replace(f"{graph.root}_param", "param"))
 
     blocks = sorted(cfg.blocks, key=lambda block: block.first) if cfg else []
     return [
@@ -46,19 +46,10 @@ def _pairs(
         if tag == "equal":
             yield from zip(range(start, end), range(first, last), strict=True)
         elif tag == "replace" and again:
-            opcodes = (
-                [
-                    re.split(
-                        r"[ .]",
-                        re.sub(r"^\s*[@!%]*\w*P?T?\s(?=[A-Za-z])|^\s+", "", text)
-                        if text[0] in "@! %"
-                        else text,
-                    )[0]
-                    for text in side
-                ]
-                for side in (old[start:end], new[first:last])
+            ours, theirs = (
+                [text.partition(" ")[0] for text in side] for side in (old[start:end], new[first:last])
             )
-            for one, other in _pairs(*opcodes, again=False):
+            for one, other in _pairs(ours, theirs, again=False):
                 yield None if one is None else start + one, None if other is None else first + other
         else:
             yield from ((at, None) for at in range(start, end))

@@ -66,7 +66,7 @@ def float_width(graph: Graph, node: int) -> int | None:
     text = str(detail).lower()
     if "f64" in text or kind[0] == "D":
         return 64
-    if "f32" in text or kind == "MUFU" or kind[0] == "F" and kind != "FLO":
+    if "f32" in text or kind == "MUFU" or (kind[0] == "F" and kind != "FLO"):
         return 32
     return 16 if "f16" in text or kind[0] == "H" else None
 
@@ -181,7 +181,7 @@ def expression(traits: Traits, node: int, floats: int | None = None, depth: int 
         text = f" {_INFIX[kind]} ".join(sorted(inner, key=lambda each: each[0].isdigit()))
     elif parts and operation(graph, node) in FUNCTIONS:
         text = f"{kind if kind != 'MUFU' else operation(graph, node)}({', '.join(parts)})"
-    vague = "i" if kind == "phi" and not traits.origins[node] & 1 or positional else "x"
+    vague = "i" if (kind == "phi" and not traits.origins[node] & 1) or positional else "x"
     return text if text and len(text) <= _LONGEST else vague
 
 

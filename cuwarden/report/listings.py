@@ -58,7 +58,8 @@ def text(kernel: KernelDiff, terminal: Terminal, everything: bool) -> Iterator[s
                 yield terminal.styled(
                     f"  // {printable(posixpath.basename(source.file))}:{source.line}", "faint"
                 )
-            line = f"{'!' if row.flagged else ' '} {column(row.base):{width}} {SIGNS[row.mark]} {column(row.head)}".rstrip()
+            flag = "!" if row.flagged else " "
+            line = f"{flag} {column(row.base):{width}} {SIGNS[row.mark]} {column(row.head)}".rstrip()
             yield terminal.styled(line, _STYLES[row.mark]) if row.mark in _STYLES else line
     if kernel.listing:
         yield terminal.styled("| changed  < removed  > added  ~ moved  ! named in a finding", "faint")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 
 from cuwarden.diff import phrases
 from cuwarden.diff.change import CodeChange

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cuwarden.diff.causes import Causes
 from cuwarden.diff.alignment import Change
+from cuwarden.diff.causes import Causes
 from cuwarden.diff.results import Severity
 from cuwarden.diff.rules.catalogue import Hit, RuleSet
 

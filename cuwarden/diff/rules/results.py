@@ -165,10 +165,8 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
                 continue
         elif _longest_outside_loops(head, name) > max(_longest_outside_loops(base, name), 1):
             continue  # unrolled in full
-        elif (
-            len(head.of_role(Role.ATOMIC)) > len(base.of_role(Role.ATOMIC))
-            or len(head.of_role(Role.TENSOR))
-            and not base.of_role(Role.TENSOR)
+        elif len(head.of_role(Role.ATOMIC)) > len(base.of_role(Role.ATOMIC)) or (
+            len(head.of_role(Role.TENSOR)) and not base.of_role(Role.TENSOR)
         ):
             continue  # done by other means
         elif name == "sum" and any(

@@ -131,7 +131,9 @@ def _missing(change: CodeChange, ours: list[Event], theirs: list[Event]) -> list
 def _barriers_dropped(change: CodeChange) -> tuple[bool, tuple[Event, Event] | None]:
     old, new = (len(side.of_role(Role.BARRIER)) for side in change.sides)
     stores = [side.traffic[Role.STORE, "shared"] + side.traffic[Role.COPY, "global"] for side in change.sides]
-    sparser = new * stores[0] < old * stores[1]
+    # With a barrier gone, a compiler may unroll the loop, and leave more of them than there were.
+    looping = any(change.base.loop_depth(event.site) for event in change.base.of_role(Role.BARRIER))
+    sparser = looping and new > old and new * stores[0] < old * stores[1]
     if not old or not (new < old or sparser) or not change.same_parameters:
         return bool(old and not new), None
     comparable = stores[0] == stores[1] and change.same_toolchain and new < old

@@ -27,7 +27,6 @@ from cuwarden.isa.model import (
     symbols_in,
 )
 from cuwarden.parsers.ptx_model import Variable
-
 from cuwarden.program.module import Datum, Reference
 from cuwarden.program.ptx_module import PtxCode, PtxKernels, declaration
 

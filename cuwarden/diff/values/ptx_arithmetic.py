@@ -220,7 +220,7 @@ def compute(run: PtxEvaluation, statement: Statement) -> bool:
         return False
     type_ = statement.modifiers[-1]
     types = [type_] * len(sources)
-    if statement.opcode in ("selp", "shl") or "wide" in statement.modifiers and len(sources) == 3:
+    if statement.opcode in ("selp", "shl") or ("wide" in statement.modifiers and len(sources) == 3):
         types[-1] = "pred" if statement.opcode == "selp" else ""
     inputs = [run.operand(each, kind) for each, kind in zip(sources, types, strict=True)]
     if type_ == "f32x2" and all(isinstance(each, Register) for each in sources):
