@@ -50,5 +50,5 @@ def emulate(cubin, launches, **options):
 
 def outputs(cubin, launches, **options):
     result = emulate(cubin, launches, **options)
-    assert result.stop is None
+    assert result.stop is None, result.stop
     return result.buffers

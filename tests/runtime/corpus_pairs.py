@@ -51,11 +51,11 @@ def _strided(x, width, fill=0):
 
 
 def _mix(out, source, rounds):
-    state = source.reshape(40, 256).copy()
+    state = source.reshape(-1, 256).copy()
     for _ in range(rounds):
         for k in range(40):
             state[k] = state[k] * state[(k + 7) % 40] + state[(k + 13) % 40]
-    return [np.where(np.arange(256) < 64, state, 0)]
+    return [np.where((np.arange(256) < 64) & (np.arange(len(state)) < 40)[:, None], state, 0)]
 
 
 def _root(y, p, d):

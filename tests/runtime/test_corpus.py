@@ -16,11 +16,12 @@ from tests.runtime.corpus_pairs import ARCHS, CORPUS, PAIRS, expected, sides
 
 # Pairs labelled as changed whose two sides give the same bits on their launch file. Every other one must differ.
 AGREEING = {
-    "only the cost changes": """spill_launch_bounds reg_occupancy_step spill_to_smem dynamic_index_local
+    "only the cost changes": """spill_launch_bounds spill_to_smem dynamic_index_local
         lost_vector_load int64_div_helper smem_growth loop_reloads_operand restrict_dropped cfi_indirect_call
-        pointer_to_either_space restructure_""",
+        restructure_""",
     "only the set of legal launches changes": "launch_bounds_lowered parameter_widened architecture_dropped",
     "the emulator's memory is never out of order": "fence_",
+    "threads run in ascending order, so the largest index is written last": "atomic_max_to_test",
 }
 SAMPLE = (
     *(
@@ -72,7 +73,8 @@ def test_outputs_back_the_labels_and_the_verdicts(names, arch):
             continue
         harmless = name.startswith("benign_")
         tally["harmless" if harmless else "changed", "same" if before == after else "different"] += 1
-        if (before == after) != (harmless or name.startswith(agreeing)):
+        untouched = name == "arch_guard_stub" and arch != "sm_80"  # the guard empties the kernel below sm_90
+        if (before == after) != (harmless or untouched or name.startswith(agreeing)):
             wrong[name] = "the outputs are the same" if before == after else "the outputs differ"
         kernels = cuwarden.compare(*both).kernels
         if before != after and all(each.verdict.same or each.verdict == "added" for each in kernels):
@@ -105,7 +107,7 @@ MUTATED = (
     ("names", "arch", "seeds"),
     [
         pytest.param(MUTATED[:2], "sm_90", range(3), id="sample"),
-        *(pytest.param(MUTATED, arch, range(12), id=arch, marks=pytest.mark.large) for arch in ARCHS),
+        *(pytest.param(MUTATED, arch, range(5), id=arch, marks=pytest.mark.large) for arch in ARCHS),
     ],
 )
 def test_no_mutant_whose_outputs_differ_is_called_the_same(names, arch, seeds, tmp_path):

@@ -24,10 +24,10 @@ SOURCE = r"""
 #define T threadIdx.x
 KERNEL places(int *o) {
   int block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
-  int rank = T + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z), dynamic;
-  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(dynamic));
-  o[block * blockDim.x * blockDim.y * blockDim.z + rank] = block * 1000 + rank + gridDim.z * dynamic;
+  int rank = T + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  o[block * blockDim.x * blockDim.y * blockDim.z + rank] = block * 1000 + rank + gridDim.z * 8;
 }
+KERNEL sized(int *o) { asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(o[0])); }
 __constant__ int table[4] = {5, 6, 7, 8};
 __device__ __noinline__ int through(const int *p) { return *p + 10000 * __isShared(p) + 20000 * __isLocal(p); }
 KERNEL spaces(int *o) {
@@ -59,7 +59,11 @@ KERNEL spins(volatile int *o) {
 }
 KERNEL diverges(int *o) {
   int x = o[T];
-  for (int i = 0; i < 50; i++) { if (x == 1) break; if (x & 1) { x = 3 * x + 1; if (x > 200) return; continue; } x /= 2; }
+  for (int i = 0; i < 50; i++) {
+    if (x == 1) break;
+    if (x & 1) { x = 3 * x + 1; if (x > 200) return; continue; }
+    x /= 2;
+  }
   __syncthreads();
   o[T] = -x;
 }
@@ -74,7 +78,12 @@ KERNEL halves(int *o, unsigned even) {
   __syncwarp();
   o[T] = x + __popc(__ballot_sync(~0u, x == 31));
 }
-__device__ __noinline__ int depth(int n, int *o) { if (!n) return 0; int below = depth(n - 1, o); o[32] = below; return below * 3 + n; }
+__device__ __noinline__ int depth(int n, int *o) {
+  if (!n) return 0;
+  int below = depth(n - 1, o);
+  o[32] = below;
+  return below * 3 + n;
+}
 KERNEL deep(int *o) { o[T] = depth(o[T], o); }
 KERNEL forever(volatile int *o) { while (!o[0]) {} }
 KERNEL deadlock(int *o) { asm volatile("bar.sync %0, 64;" :: "r"(T / 32)); }
@@ -116,6 +125,16 @@ def test_threads_and_blocks_have_three_sides(cubin):
     np.testing.assert_array_equal(
         found["o"].reshape(12, 45), np.arange(12)[:, None] * 1000 + np.arange(45) + 16
     )
+
+
+@BUILDS
+def test_the_size_of_dynamic_shared_memory_is_known_before_sm_100(cubin, arch):
+    launches = launch("sized", "o", shared_bytes=24, o=zeros(1))
+    if arch == "sm_120":
+        with pytest.raises(InputError, match="SR_CgaSize is not modelled"):
+            emulate(cubin, launches)
+    else:
+        assert outputs(cubin, launches)["o"] == [24]
 
 
 @BUILDS

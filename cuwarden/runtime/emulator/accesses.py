@@ -214,9 +214,7 @@ def _atomic(form: Form, space: Space, returns: bool = True) -> Action:
     require(kind.kind != "f" or name == "ADD", f".{name} on floats")
     flags = form.predicates_out() if returns else []
     require(name == "CAST" or all(each is nothing for each in flags), "a predicate result")
-    out = (
-        form.out(4 if name == "CAST" else size) if returns and isinstance(form.peek(), Register) else nothing
-    )
+    out = form.out(size) if returns and isinstance(form.peek(), Register) else nothing
     located = _located(form, space)
     values = [fixed(1, U32)] if counts else [form.integer(size) for _ in range(1 + name.startswith("CAS"))]
     function = _ATOMICS["ADD" if counts else name.removesuffix("T")]
@@ -234,7 +232,7 @@ def _atomic(form: Form, space: Space, returns: bool = True) -> Action:
             swapped = (before == given[0]).ravel()
             for flag in flags:
                 flag(warp, swapped)
-            before = swapped.astype(U32)
+            before = swapped.astype(kind)
         out(warp, before.ravel())
 
     return action

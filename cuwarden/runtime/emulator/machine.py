@@ -49,16 +49,18 @@ class DriverWords(NamedTuple):
     grid: int
     shared_window: int
     local_window: int
+    constant_window: int
+    """The generic address of bank 3."""
     stack: int
-    dynamic_shared: int
+    dynamic_shared: int | None
     descriptor: int
     parameters: int
 
 
 _DRIVER_WORDS = {
-    75: DriverWords(0x0, 0xC, 0x18, 0x20, 0x28, 0x2C, 0x118, 0x160),
-    90: DriverWords(0x0, 0xC, 0x18, 0x20, 0x28, 0x2C, 0x208, 0x210),
-    100: DriverWords(0x360, 0x370, 0x2F0, 0x2F8, 0x37C, 0x2AC, 0x358, 0x380),
+    75: DriverWords(0x0, 0xC, 0x18, 0x20, 0x50, 0x28, 0x2C, 0x118, 0x160),
+    90: DriverWords(0x0, 0xC, 0x18, 0x20, 0xD0, 0x28, 0x2C, 0x208, 0x210),
+    100: DriverWords(0x360, 0x370, 0x2F0, 0x2F8, 0x120, 0x37C, None, 0x358, 0x380),
 }
 
 
@@ -186,9 +188,13 @@ class Emulator:
             words.shared_window: struct.pack("<Q", SHARED_WINDOW),
             words.local_window: struct.pack("<Q", LOCAL_WINDOW),
             words.stack: struct.pack("<I", STACK_TOP),
-            words.dynamic_shared: struct.pack("<I", step.shared_bytes),
             words.descriptor: bytes(8),
         }
+        banks = self._loaded.banks(section)
+        if words.dynamic_shared:
+            filled[words.dynamic_shared] = struct.pack("<I", step.shared_bytes)
+        if 3 in banks:
+            filled[words.constant_window] = struct.pack("<Q", banks[3].base)
         known = {(at + byte) // 4 for at, data in filled.items() for byte in range(len(data))}
         filled |= zip(places, arguments, strict=True)
         # Wide loads may run past the last parameter.
@@ -201,7 +207,7 @@ class Emulator:
             self._plan.stack_bytes or DEFAULT_STACK, 0 if least == UNBOUNDED else min(least, _MOST_STACK)
         )
         unset = frozenset(range(words.parameters // 4)) - known
-        banks = {**self._loaded.banks(section), 0: bank}
+        banks[0] = bank
         return Grid(self._loaded.memory, banks, unset, stack + -stack % 16)
 
     def _shared_bytes(self, step: Step, section: int) -> int:
