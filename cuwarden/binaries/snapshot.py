@@ -23,9 +23,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar
 
-from cuwarden.binaries.image import Buffer, Codec, Image, ImageKind, Payload, Skipped
+from cuwarden.binaries.image import MAX_IMAGE_BYTES, Buffer, Codec, Image, ImageKind, Payload, Skipped
 from cuwarden.binaries.triton import TritonMetadata
-from cuwarden.errors import InputError
+from cuwarden.errors import InputError, UsageError
 from cuwarden.isa.arch import Arch
 
 VERSION = 1
@@ -78,6 +78,8 @@ def pack(images: Sequence[tuple[Image, str | None]], skipped: Sequence[Skipped])
     }
     text = json.dumps(index, separators=(",", ":")).encode()
     stored = [each.stored for each in payloads.values()]
+    if sum(map(len, stored)) > MAX_IMAGE_BYTES:
+        raise UsageError("the images are over the 2 GiB that a snapshot holds; take one for each --arch")
     front = _packed([text])
     body = b"".join([_SIZES.pack(len(front), len(text), sum(map(len, stored))), front, _packed(stored)])
     return _HEADER.pack(_SIGNATURE, VERSION, hashlib.sha256(body).digest()) + body

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +13,11 @@ from cuwarden.diff.pairing import Side
 from cuwarden.diff.policy import LIMITS, Budget, Pattern
 from cuwarden.diff.results import Finding
 from cuwarden.diff.rules.budgets import Demands, rules
+from cuwarden.errors import ToolError
 from cuwarden.program import names
 from cuwarden.program.settings import Settings
+
+_MOST_LOCATED = 64  # each is disassembled, and a library may have thousands
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +92,15 @@ def _about_spills(finding: Finding) -> bool:
 def with_spill_sites(
     findings: Mapping[Side, Sequence[Finding]], settings: Settings
 ) -> dict[Side, Sequence[Finding]]:
-    """Figures say that a kernel spills; this adds where."""
-    queries = {side: [instructions.SPILLS] for side, own in findings.items() if any(map(_about_spills, own))}
+    """Figures say that a kernel spills; this adds where, for those that spill most."""
+    sizes = {side: each.amount or 0 for side, own in findings.items() for each in own if _about_spills(each)}
+    worst = heapq.nlargest(_MOST_LOCATED, sizes, key=sizes.__getitem__)
     located = dict(findings)
-    for side, found in instructions.scan(queries, settings).items():
+    try:
+        scans = instructions.scan({side: [instructions.SPILLS] for side in worst}, settings)
+    except ToolError:  # the findings come from figures, and stand without the disassembler
+        return located
+    for side, found in scans.items():
         if not isinstance(found, Skipped):
             evidence = found[instructions.SPILLS].evidence
             located[side] = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from cuwarden.binaries.image import Image, Skipped
@@ -90,7 +90,7 @@ def compare(
         tuple(dict.fromkeys(skipped)),
         policy.fail_on,
         ruling.failed,
-        (*budgeted.notices, *ruling.notices),
+        (*_stale_entries(pairs), *budgeted.notices, *ruling.notices),
         policy.path,
     )
 
@@ -155,6 +155,23 @@ def _same_bytes(base: Side, head: Side) -> bool:
     return (
         launch and old.identity is not None and (old.identity, old.resources) == (new.identity, new.resources)
     )
+
+
+def _stale_entries(pairs: Sequence[Pair]) -> Iterator[str]:
+    """In a Triton cache that was not emptied, the old build of an edited kernel takes the new one's partner."""
+    kept = {
+        (pair.head.name, pair.head.image.arch, pair.head.tuning)
+        for pair in pairs
+        if pair.base and pair.head and pair.head.tuning and _same_bytes(pair.base, pair.head)
+    }
+    added = (pair.head for pair in pairs if pair.head and not pair.base)
+    for name in dict.fromkeys(
+        side.name for side in added if (side.name, side.image.arch, side.tuning) in kept
+    ):
+        yield (
+            f"{name} has a new variant beside an unchanged one, and it was compared with nothing;"
+            " if the kernel was edited, empty the Triton cache and compile again"
+        )
 
 
 def _subject(pair: Pair) -> Side:

@@ -181,7 +181,7 @@ class Comparison:
     fail_on: str
     gate_failed: bool
     notices: tuple[str, ...] = ()
-    """Waivers that accepted nothing, and budgets that match no kernel."""
+    """Waivers that accepted nothing, budgets that match no kernel, and signs of a stale Triton cache."""
     config: str | None = None
     """The configuration file that was used."""
 

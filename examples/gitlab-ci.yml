@@ -1,0 +1,13 @@
+kernel-gate:
+  image: python:3.11
+  before_script:
+    - pip install "cuwarden[compile]" cmake
+  script:
+    - cmake -S . -B build --toolchain "$PWD/nvcc-wheel.cmake"
+    - cmake --build build
+    - cuwarden diff baseline.cwsnap build/libfilter.a --format junit=cuwarden.xml --format markdown=cuwarden.md
+  artifacts:
+    when: always
+    paths: [cuwarden.md]
+    reports:
+      junit: cuwarden.xml
