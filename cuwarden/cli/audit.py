@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from cuwarden.cli.options import Loading, loading
+from cuwarden.cli.options import GATE_FORMATS, Loading, loading
 from cuwarden.cli.output import Format, complain, destinations, emit, name_damage, writing
 
 profile_option = click.option(
@@ -29,7 +29,7 @@ profile_option = click.option(
     help="Fail on any dynamic site in the profile that is not protected, and on PTX or LTO-IR.",
 )
 @loading
-@writing("text", "json")
+@writing(*GATE_FORMATS)
 def audit(
     paths: tuple[str, ...],
     profile: str,

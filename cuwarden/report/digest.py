@@ -12,7 +12,7 @@ from cuwarden.diff.rules.catalogue import Rule, all_rules
 from cuwarden.report import diff_text, grouping
 from cuwarden.report.graphs import offset_text
 from cuwarden.report.grouping import Group, Judged
-from cuwarden.report.terminal import plural, printable
+from cuwarden.report.terminal import cell, plural, printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +47,14 @@ class Digest:
     tally: str
     """What was looked at. Like the headline, it holds no text from the input."""
     inputs: tuple[str, ...]
-    """The last is the build that is judged."""
     result: Comparison | Check
     table: Table
     exit_code: int
     own_rules: Mapping[str, Rule] = field(default_factory=dict)
     """Those of findings that exist only in reports."""
     is_gate: bool = True
+    ranks: Mapping[Finding, int] = field(default_factory=dict)
+    """Orders the findings of one rule, where their kernels' order does not. 0 is the worst."""
 
     @property
     def outcome(self) -> str:
@@ -67,11 +68,11 @@ class Digest:
         return self.result.gate_failed and finding.severity in severities and not finding.waived
 
     def entries_of(self, kernel: Judged | None) -> list[Entry]:
-        if isinstance(kernel, KernelDiff):
-            image = kernel.head_image or self.inputs[-1]
-        else:
-            image = kernel.image if kernel else self.inputs[-1]
-        return [Entry(each, kernel, image, self.fails(each)) for each in (kernel or self.result).findings]
+        build = self.result.head if isinstance(self.result, Comparison) else self.result.source
+        image = kernel.head_image if isinstance(kernel, KernelDiff) else kernel.image if kernel else None
+        return [
+            Entry(each, kernel, image or build, self.fails(each)) for each in (kernel or self.result).findings
+        ]
 
     def entries(self) -> list[Entry]:
         """Worst first."""
@@ -84,7 +85,7 @@ class Digest:
         for group in grouping.groups(self.result):
             finding = group.finding
             found.setdefault((finding.rule, finding.severity, finding.waived), []).append(group)
-        return list(found.values())
+        return [sorted(each, key=lambda group: self.ranks.get(group.finding, 0)) for each in found.values()]
 
     def waivers(self) -> list[str]:
         """Those that would accept the failures."""
@@ -93,7 +94,7 @@ class Digest:
 
 
 def lines_of(text: str) -> list[str]:
-    return [printable(line) for line in text.strip().split("\n")]
+    return [cell(line) for line in text.strip().split("\n")]
 
 
 def where(group: Group) -> str:
@@ -108,7 +109,7 @@ def circumstances(finding: Finding) -> list[str]:
 
 
 def evidence(finding: Finding, kernel: Judged | None, most: int = 3) -> Iterator[str]:
-    """Some of the instructions, as in a patch: the base's after `-`, the head's after `+`."""
-    for sign, side in (("-", finding.base), ("+", finding.head)):
+    """Some of the instructions, as in a patch: the base's after `-`, the head's after `+`, a lone build's after `|`."""
+    for sign, side in (("-", finding.base), ("+" if isinstance(kernel, KernelDiff) else "|", finding.head)):
         for offset, instruction in zip(side.offsets[:most], side.instructions, strict=False):
             yield printable(f"{sign} {offset_text(offset, kernel.isa if kernel else 'sass')}  {instruction}")

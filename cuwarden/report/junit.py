@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 from cuwarden.report import grouping
 from cuwarden.report.digest import Digest, Entry, circumstances, evidence, lines_of
 from cuwarden.report.repository import Repository
-from cuwarden.report.terminal import printable
+from cuwarden.report.terminal import cell, printable
 
 
 def _described(entries: Sequence[Entry]) -> Iterator[str]:
@@ -42,7 +42,7 @@ def _cases(digest: Digest) -> Iterator[Element]:
     said = f"{digest.outcome}: {digest.headline}"
     if digest.exit_code:
         SubElement(gate, "failure", type=digest.outcome.lower().replace(" ", "-"), message=said).text = said
-    SubElement(gate, "system-out").text = "\n".join([digest.tally, *map(printable, digest.result.notices)])
+    SubElement(gate, "system-out").text = "\n".join([digest.tally, *map(cell, digest.result.notices)])
     yield gate
     if digest.result.findings:
         yield _case(group, "whole build", digest.entries_of(None))

@@ -28,10 +28,7 @@ class Repository:
         # Built in a container or another checkout: take the longest end of the path that is a file here.
         parts = [part for part in re.split(r"[/\\]", text) if part not in ("", ".", "..")][-32:]
         ends = ("/".join(parts[start:]) for start in range(len(parts)))
-        found = next((end for end in ends if os.path.isfile(self._root / end)), None)  # noqa: PTH113
-        if found is None and path.is_absolute() and Path(text).is_relative_to(self._root):
-            return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else None
-        return found
+        return next((end for end in ends if os.path.isfile(self._root / end)), None)  # noqa: PTH113
 
     def relative(self, path: str) -> str | None:
         if path not in self._found:

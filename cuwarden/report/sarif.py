@@ -21,7 +21,7 @@ from cuwarden.version import __version__
 
 MOST_RESULTS = 25_000  # GitHub refuses a run with more
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
-_NUMBER = re.compile(r"[-+]?\b(?:0x[0-9a-f]+|\d+(?:[.,]\d+)*)\b")
+_NUMBER = re.compile(r" and [\d,]+ more\b|[-+]?\b(?:0x[0-9a-f]+|\d+(?:[.,]\d+)*)\b")
 
 
 def _message(text: str) -> Document:
@@ -103,7 +103,8 @@ def _notifications(digest: Digest, cut: int) -> Iterator[Document]:
     for each in digest.result.skipped:
         level, label = ("error", "could not read") if each.damaged else ("warning", "not analysed:")
         yield {"level": level, "message": _message(f"{label} {each.where}: {each.reason}")}
-    yield from ({"level": "note", "message": _message(each)} for each in digest.result.notices)
+    for notice in digest.result.notices:
+        yield {"level": "note", "message": _message(notice)}
     if cut:
         yield {"level": "warning", "message": _message(f"{plural(cut, 'more finding')} left out")}
 
@@ -116,7 +117,6 @@ def sarif(digest: Digest) -> list[str]:
     rules = [_rule(digest.rule(finding)) for finding in examples.values()]
     run = {
         "tool": {"driver": {"name": "cuwarden", "version": __version__, "rules": rules}},
-        "automationDetails": {"id": f"cuwarden/{digest.command}/"},
         "invocations": [
             {
                 "executionSuccessful": digest.exit_code != 2,
