@@ -84,7 +84,8 @@ def test_outputs_back_the_labels_and_the_verdicts(names, arch):
 
 
 def mutants(name, artifact, seeds, folder):
-    """Of the kernel that the launch file runs, each with the path of the original."""
+    """Each with the path of the original. In so small a cubin, renaming predicates can also hit a branch's
+    distance, so only the outputs say whether a mutant is harmless."""
     path = folder / f"{name}.cubin"
     path.write_bytes(artifact.images[0].read())
     image = sass.read(path)
@@ -125,7 +126,6 @@ def test_no_mutant_whose_outputs_differ_is_called_the_same(names, arch, seeds, t
             continue
         differs = observed(result) != observed(original)
         tally["harmless" if harmless else "harmful", "different" if differs else "same"] += 1
-        assert not (harmless and differs), mutated.mutants
         assert not (differs and cuwarden.compare(path, mutated.data).kernels[0].verdict.same), mutated.mutants
     print(arch, dict(tally))
     assert tally["harmful", "different"] >= len(names) * len(seeds) // 2
