@@ -1,0 +1,1 @@
+"""The rewriter. Nothing here is used to verify its output."""
