@@ -82,6 +82,8 @@ def _drafts(flow: Flow) -> dict[int, _Draft]:
     for offset, transfer in flow.transfers.items():
         leaders.add(offset + offsets.step)
         leaders.update(transfer.targets or ())
+        if transfer.returns_to is not None:
+            leaders.add(transfer.returns_to)
     if flow.padding is not None:
         leaders.add(flow.padding)
     starts = sorted(leader for leader in leaders if leader in offsets)
@@ -121,6 +123,11 @@ def _connect(draft: _Draft, flow: Flow) -> None:
         resumes = transfer.resumes and not at_end and (flow.returns_at_end or following in flow.offsets)
         if transfer.kind is TransferKind.TRAP:
             draft.exit, onward = ExitKind.TRAP, EdgeKind.FALLTHROUGH if resumes else onward
+        elif transfer.returns_to is not None:
+            if transfer.returns_to in flow.entries or transfer.returns_to == flow.padding:
+                draft.exit = ExitKind.NO_RETURN
+            else:
+                lead(transfer.returns_to, EdgeKind.CALL)
         elif resumes:
             onward = EdgeKind.CALL
         else:
@@ -143,6 +150,15 @@ def _reach(drafts: dict[int, _Draft], roots: list[int], found: set[int]) -> None
                 pending.append(target)
 
 
+def _padding(flow: Flow, drafts: dict[int, _Draft]) -> set[int | None]:
+    """With trampolines appended, the old branch to itself and the filler after it lie in the middle."""
+    found = {flow.padding}
+    if flow.padding is not None and (end := flow.end_of_functions()) < flow.padding:
+        filler = drafts[end + flow.offsets.step]
+        found |= {end} if filler.transfer else {end, filler.offsets.start}
+    return found
+
+
 def build(flow: Flow) -> Iterator[tuple[str, tuple[Block, ...], tuple[Edge, ...]]]:
     """Each function's name, blocks and edges. Block 0 is its entry, and the rest follow by offset.
 
@@ -154,7 +170,7 @@ def build(flow: Flow) -> Iterator[tuple[str, tuple[Block, ...], tuple[Edge, ...]
     for start in starts:
         _reach(drafts, [start] if start in drafts else [], members[start])
     dead: dict[int, list[int]] = {start: [] for start in starts}
-    for offset in drafts.keys() - set().union(*members.values()) - {flow.padding}:
+    for offset in drafts.keys() - set().union(*members.values()) - _padding(flow, drafts):
         dead[starts[max(bisect_right(starts, offset) - 1, 0)]].append(offset)
     for start in starts:
         _reach(drafts, dead[start], members[start])

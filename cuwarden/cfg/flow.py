@@ -29,6 +29,8 @@ class Transfer:
     """The functions that a call may reach; None if they are not known."""
     resumes: bool = True
     """For a call or a trap: whether control can come back to the next instruction."""
+    returns_to: int | None = None
+    """For a call that was moved to a trampoline: where it comes back instead."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +47,13 @@ class Flow:
     """The offset of the branch to itself that ends a SASS section. It is code only if a branch leads there."""
     returns_at_end: bool = False
     """A PTX function may simply end."""
+
+    def end_of_functions(self) -> int:
+        """The compiler ends a SASS section with a branch to itself, and trampolines are appended after that."""
+        last = max(self.entries, default=0)
+        idle = (
+            offset
+            for offset, each in self.transfers.items()
+            if each.targets == (offset,) and offset >= last and not each.conditional
+        )
+        return min(idle, default=self.offsets.stop)

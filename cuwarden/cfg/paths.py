@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
 
 from cuwarden.cfg.flow import Flow, TransferKind
@@ -37,11 +37,13 @@ class Paths:
 
     def _follow_moved_calls(self, named: Container[int]) -> None:
         """A call that was moved to a trampoline still returns to the instruction after its old place."""
+        end = self.flow.end_of_functions()
         for call in self.calls:
-            pending, seen = [] if call + self._step in named else [call], {call}
+            pending, seen = [] if call < end and call + self._step in named else [call], {call}
             while pending and len(seen) < _LONGEST_TRAMPOLINE:
                 start = self.start(pending.pop())
-                homes = [each for each in self._incoming.get(start, ()) if each + self._step in named]
+                jumps = (each for each in self._incoming.get(start, ()) if each < end)
+                homes = [each for each in jumps if each + self._step in named]
                 if homes:
                     self._moved[call] = min(homes) + self._step
                     break
@@ -50,6 +52,11 @@ class Paths:
                 pending += fresh
         for call, resume in self._moved.items():
             self._incoming[resume].append(call)
+
+    @property
+    def moved(self) -> Mapping[int, int]:
+        """For each call in a trampoline, where it returns to."""
+        return self._moved
 
     def resume(self, call: int) -> int:
         return self._moved.get(call, call + self._step)

@@ -12,8 +12,9 @@ from functools import partial
 from cuwarden.binaries import lines
 from cuwarden.binaries.image import Image, ImageKind, Skipped
 from cuwarden.errors import InputError
-from cuwarden.guard.outcomes import Check, outcome, require_profile
+from cuwarden.guard.outcomes import Check, Verified, outcome, require_profile
 from cuwarden.guard.results import Audit, ImageAudit, Site
+from cuwarden.guard.verify.checks import candidates, verify
 from cuwarden.isa import word as words
 from cuwarden.isa.model import SourceLine
 from cuwarden.program import survey, workers
@@ -88,7 +89,7 @@ def _sources(module: SassModule, places: Sequence[Place]) -> Iterator[SourceLine
 
 
 def judge(
-    scope: Scope, recovered: Sequence[Recovered], profile: str, checks: Mapping[Place, Check] | None = None
+    scope: Scope, recovered: Sequence[Recovered], profile: str, checks: Mapping[Place, Verified] | None = None
 ) -> ImageAudit:
     """`checks` are those that the disassembly is shown to hold."""
     module, image, checks = scope.module, scope.module.image, checks or {}
@@ -107,16 +108,18 @@ def judge(
             offset=each.place.offset,
             kind=each.kind,
             register=each.register,
-            outcome=outcome(each, profile, checks.get(each.place, Check.NONE)),
-            checked=checks.get(each.place, Check.NONE) is not Check.NONE,
+            outcome=outcome(each, profile, shown.check),
+            checked=shown.check is not Check.NONE,
             exposure=each.exposure,
             hazards=each.hazards,
             targets=each.targets,
             evidence=each.evidence,
-            reason=each.reason,
+            reason=each.reason or shown.flaw,
             source=source,
+            authentication=shown.authentication,
         )
         for each, source in zip(dynamic, _sources(module, [each.place for each in dynamic]), strict=True)
+        for shown in [checks.get(each.place, Verified())]
     )
     surface = {site.section for site in sites}
     counted = sum(site.offset in module.code(site.section).flow.transfers for site in sites)
@@ -144,7 +147,8 @@ def _by_words(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped | Non
     for image in images:
         try:
             scope = _scope(job, image)
-            recovered = from_words(scope.module, scope.places)
+            may_be_checked = candidates(scope.module, scope.places)
+            recovered = None if may_be_checked else from_words(scope.module, scope.places)
             results.append(None if recovered is None else judge(scope, recovered, job.profile))
         except InputError as error:
             results.append(Skipped.of(error))
@@ -155,7 +159,11 @@ def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
     try:
         scopes = [_scope(job, image) for image in images]
         found = recover([(scope.module, scope.places) for scope in scopes])
-        return [judge(scope, each, job.profile) for scope, each in zip(scopes, found, strict=True)]
+        checks = verify([(scope.module, each) for scope, each in zip(scopes, found, strict=True)])
+        return [
+            judge(scope, sites, job.profile, shown)
+            for scope, sites, shown in zip(scopes, found, checks, strict=True)
+        ]
     except InputError as error:
         if len(images) == 1:
             return [Skipped.of(error)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from enum import Enum
 
 from cuwarden.errors import UsageError
-from cuwarden.guard.results import Outcome
+from cuwarden.guard.results import Authentication, Outcome
 from cuwarden.program.sites.model import Exposure, Precision, Recovered, SiteKind
 
 PROFILES: Mapping[str, Callable[[Recovered], bool]] = {
@@ -23,6 +24,14 @@ class Check(Enum):
     NONE = "none"
     RECORDS = "records"
     TRAPS = "traps"
+
+
+@dataclass(frozen=True, slots=True)
+class Verified:
+    check: Check = Check.NONE
+    authentication: Authentication | None = None
+    flaw: str | None = None
+    """Why a test of the target that does stand before the site does not count."""
 
 
 def require_profile(profile: str) -> None:

@@ -23,6 +23,17 @@ class Outcome(StrEnum):
     """Counts kernels, not sites."""
 
 
+class Authentication(StrEnum):
+    """What a checked return is held to."""
+
+    SET = "set"
+    """Any of its function's call sites."""
+    KEYED_TAG = "keyed-tag"
+    """Also a register that must equal a value mixed from the address and a key."""
+    REGISTER_COPY = "register-copy"
+    """Also a copy of the address that never leaves registers."""
+
+
 IN_PROFILE = (Outcome.PROTECTABLE, Outcome.PROTECTED, Outcome.FALLBACK, Outcome.UNSUPPORTED)
 
 
@@ -48,6 +59,8 @@ class Site:
     evidence: tuple[str, ...]
     reason: str | None
     source: SourceLine | None
+    authentication: Authentication | None = None
+    """For a return that is checked."""
 
     @property
     def kernel(self) -> str | None:

@@ -189,7 +189,7 @@ class SassModule:
         if settled or not self.image.arch.analysed:
             return stated, False
         # A superset of callees could show recursion where there is none.
-        graph = self._graph(kernel, lambda section: self.code(section).flow)
+        graph = self._graph(kernel, self._edges.direct_flow)
         if graph.recursive:
             return None, True
         if stated is not None or not self.complete or self.imports(kernel):

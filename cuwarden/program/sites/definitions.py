@@ -119,4 +119,4 @@ class Reader(Protocol):
         """The numbers that are moved into registers, and the addends of relocations."""
 
     def immediates(self) -> set[int]:
-        """At least all the integers that instructions hold."""
+        """At least all the integers that instructions hold, other than those that they only compare with."""

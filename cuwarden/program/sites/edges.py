@@ -29,10 +29,19 @@ class Edges:
         self._module, self._recovery = module, Recovery(module)
         self._flows: dict[int, Flow] = {}
 
+    def direct_flow(self, section: int) -> Flow:
+        """Indirect calls stay unknown. A call that was moved to a trampoline comes back to its old place."""
+        flow = self._module.code(section).flow
+        if not any(each.kind is TransferKind.CALL for each in flow.transfers.values()):
+            return flow
+        moved = self._recovery.program.paths(section).moved
+        changed = {call: replace(flow.transfers[call], returns_to=resume) for call, resume in moved.items()}
+        return replace(flow, transfers={**flow.transfers, **changed}) if changed else flow
+
     def flow(self, section: int) -> Flow:
         """Each set of callees is a superset. Where none is known to be, as before linking, a call stays unknown."""
         if section not in self._flows:
-            flow = self._module.code(section).flow
+            flow = self.direct_flow(section)
             changed = {
                 offset: _resolved(self._recovery, Place(section, offset), transfer)
                 for offset, transfer in flow.transfers.items()

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 
 from cuwarden.binaries import elf, relocations
 from cuwarden.program import names
-from cuwarden.program.sites.model import Target
+from cuwarden.program.sites.model import Place, Target
+from cuwarden.program.sites.words import comparisons
 
 if TYPE_CHECKING:
     from cuwarden.program.sass_module import SassModule
@@ -66,6 +67,14 @@ class Pointers:
         for index, symbol in enumerate(self._cubin.symbols):
             groups[symbol.name].append(index)
         return {name: group[0] for name, group in groups.items() if len(group) == 1}
+
+    def relocated_symbol(self, place: Place, name: str) -> int | None:
+        """By the instruction's own relocation, since linked objects may repeat a local name."""
+        found = self.by_name.get(name)
+        if found is None:
+            listed = self._cubin.relocations(place.section)
+            found = next((each.symbol for each in listed if each.offset == place.offset), None)
+        return found
 
     def is_function(self, symbol: int) -> bool:
         found = self._cubin.symbols[symbol]
@@ -123,11 +132,31 @@ class Pointers:
                 found[group].setdefault(symbol, set()).add(text if text.startswith("#") else None)
         return found
 
+    def _only_compared(self) -> set[int]:
+        """Symbols that only comparisons name. Those store no pointer, and a check must not vouch for its own set."""
+        cubin, compared, others = self._cubin, set(), set()
+        for index, section in enumerate(cubin.sections):
+            if not section.flags & elf.SHF_ALLOC or not cubin.relocations(index):
+                continue
+            code, contents = (
+                self._module.code(index) if index in cubin.functions else None,
+                cubin.contents(index),
+            )
+            tests = set() if code is None else set(comparisons(code))
+            for each in cubin.relocations(index):
+                field = relocations.field(each)
+                if each.offset in tests:
+                    compared.add(each.symbol)
+                elif not field or (field.unit == 1 and not relocations.addend(each, contents)):
+                    others.add(each.symbol)
+        return compared - others
+
     @cached_property
     def address_taken(self) -> list[int]:
         """The symbols that an absolute pointer can name."""
         symbols, listed = self._cubin.symbols, self._prototypes[_ADDRESS_TAKEN]
-        found = {*self._module.links.address_taken, *filter(self.is_function, listed)}
+        found = set(self._module.links.address_taken) - self._only_compared()
+        found.update(filter(self.is_function, listed))
         found.update(
             each.symbol
             for variable in self._variables

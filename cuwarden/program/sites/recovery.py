@@ -72,6 +72,28 @@ class Recovery:
             self._sites[place] = self._recover(place)
         return self._sites[place]
 
+    def keeps_return_address(self, site: Place, place: Place, register: str) -> bool:
+        """Whether a register holds, just before `place`, where `site` is to return to, by way of registers only."""
+        origins = self._tracer.origins(place, register, is_return=True)
+        if (
+            origins.unknown
+            or origins.made
+            or origins.exposure is not Exposure.REGISTER
+            or not origins.entries
+        ):
+            return False
+        base = self.program.reader(place.section).base(site.offset)
+        for function, call, passed_in in self._callers(origins.entries):
+            if call is None:
+                return False
+            passed, exposure = self._passed(call, passed_in, function, base)
+            resume = call.section, self.program.paths(call.section).resume(call.offset)
+            if exposure is not Exposure.REGISTER or {
+                each and (each.section, each.offset) for each in passed
+            } != {resume}:
+                return False
+        return True
+
     def _recover(self, place: Place) -> Recovered:
         program = self.program
         transfer = program.paths(place.section).flow.transfers.get(place.offset)

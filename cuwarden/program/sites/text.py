@@ -275,6 +275,8 @@ class TextReader:
     def immediates(self) -> set[int]:
         found = set[int]()
         for offset, instruction in self.instructions.items():
+            if instruction.opcode in ("ISETP", "UISETP"):
+                continue
             sources = [_source(each) for each in instruction.operands]
             if instruction.opcode == "HFMA2":
                 packed = self.definition(offset, getattr(instruction.operands[0], "name", ""))

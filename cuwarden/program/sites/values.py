@@ -142,7 +142,7 @@ class Evaluator:
             case Symbol(part="32@hi"):
                 return _exactly()  # only low halves are followed
             case Symbol():
-                index = self._symbol(place, how.name)
+                index = self._program.pointers.relocated_symbol(place, how.name)
                 return _exactly(UNKNOWN if index is None else Term(index, how.addend))
             case Load():
                 return self._load(place, how, depth)
@@ -152,15 +152,6 @@ class Evaluator:
                 return self._product(place, register, depth) or self._derived(place, how, depth)
         self._program.text(place.section)
         return Value()
-
-    def _symbol(self, place: Place, name: str) -> int | None:
-        """By the instruction's own relocation, since linked objects may repeat a local name."""
-        cubin = self._program.cubin
-        found = self._program.pointers.by_name.get(name)
-        if found is None:
-            own = (each.symbol for each in cubin.relocations(place.section) if each.offset == place.offset)
-            found = next(own, None)
-        return found
 
     def _operand(self, place: Place, source: Source, depth: int) -> Value:
         if self._ranges_only and isinstance(source, str):

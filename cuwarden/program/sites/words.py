@@ -21,6 +21,7 @@ from cuwarden.isa.arch import Arch
 from cuwarden.isa.effects import Space
 from cuwarden.isa.model import Symbol
 from cuwarden.isa.word import bits
+from cuwarden.program.sass_code import TextCode, WordCode
 from cuwarden.program.sites.definitions import (
     STACK_POINTER,
     Choice,
@@ -67,6 +68,7 @@ _PAIRED_FROM = 107  # MOV, SEL and IMNMX have 64-bit forms
 _MOV_64_BIT = 80
 _STORES = (words.STL, words.STL_UNIFORM)
 _COMPARISONS = {0x20C: "R", 0x80C: "R", 0xA0C: "R", 0xC0C: "R", 0x28C: "UR", 0x88C: "UR"}
+_HOLD_NO_POINTER = words.TRANSFERS | words.PC_RELATIVE | frozenset(_COMPARISONS)
 _UNORDERED = (0, 2, 5, 7)  # in bits 76 to 78: F, EQ, NE, T
 _ALWAYS = 7
 
@@ -95,6 +97,13 @@ def _members(opcodes: frozenset[int]) -> NDArray[np.bool_]:
 def count(cubin: Cubin, section: int, opcodes: frozenset[int]) -> int:
     """How many instructions of a section have one of these opcodes."""
     return int(np.count_nonzero(_members(opcodes).take(np.frombuffer(cubin.contents(section), "<u2")[::8])))
+
+
+def comparisons(code: WordCode | TextCode) -> list[int]:
+    """The offsets of a section's integer comparisons."""
+    if isinstance(code, WordCode):
+        return [offset for offset, _ in code.select(frozenset(_COMPARISONS))]
+    return [offset for offset, each in code.instructions.items() if each.opcode in ("ISETP", "UISETP")]
 
 
 def _register(word: int, low: int, file: str, arch: Arch, distance: int = 0) -> Source:
@@ -293,6 +302,7 @@ class WordReader:
         return found
 
     def immediates(self) -> set[int]:
-        """All that instructions hold, and much that only looks like one."""
+        """And much that only looks like one."""
+        held = self._quarters[~_members(_HOLD_NO_POINTER)[self._opcodes], 1]
         wide = self._quarters[(self._opcodes == 0x402) | (self._opcodes == 0x482)]  # 64 bits, from bit 24
-        return {*self._quarters[:, 1].tolist(), *(wide[:, 0] >> 24 | wide[:, 1] << 8).tolist()}
+        return {*held.tolist(), *(wide[:, 0] >> 24 | wide[:, 1] << 8).tolist()}
