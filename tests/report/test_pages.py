@@ -170,7 +170,7 @@ def test_without_pygraphviz_the_page_says_how_to_get_graphs(monkeypatch):
 
 def test_a_graph_past_the_limit_is_named_and_still_listed():
     html = render(chain(layout.MOST_BLOCKS + 2), "html")
-    assert "Not drawn: 403 blocks" in html and "<b>B402</b>" in html and 'class="node' not in html
+    assert "Not drawn: 903 blocks" in html and "<b>B902</b>" in html and 'class="node' not in html
 
 
 def test_a_full_page_says_what_it_left_out(monkeypatch):
@@ -189,3 +189,12 @@ def test_every_edge_and_loop_of_an_odd_graph_is_drawn(case, instructions):
         html = render(kernel, "html", instructions=instructions)
         assert html.count('class="edge ') == sum(len(each.edges) for each in kernel.functions) > 0
         assert html.count('class="loop"') == sum(len(each.loops) for each in kernel.functions)
+
+
+def test_many_early_exits_are_all_drawn(capfd):
+    body = "@%p1 bra END;\n" * (layout.MOST_BLOCKS - 1)
+    kernel = cuwarden.load(samples.ptx(body + "END:\nret;")).kernel()
+    html = render(kernel, "html")
+    assert html.count('class="edge ') == len(kernel.cfg.edges) > layout.MOST_BLOCKS
+    assert html.count('class="node ') == layout.MOST_BLOCKS
+    assert not capfd.readouterr().err

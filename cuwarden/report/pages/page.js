@@ -64,10 +64,16 @@ function chooseBlock(node) {
   if (rows.length) listing.scrollTop = rows[0].offsetTop - 40;
 }
 
+// Scrolls each listing and graph to what matters most in it.
 function showFindings(kernel) {
   kernel.querySelectorAll(".listing").forEach((listing) => {
     const row = listing.querySelector("tr.flagged");
     if (row) listing.scrollTop = row.offsetTop - listing.clientHeight / 3;
+  });
+  kernel.querySelectorAll("figure .scroll").forEach((view) => {
+    const node = [".flagged", ":is(.added, .removed, .changed)", ""].map((kind) => view.querySelector(`.node${kind}`));
+    const [at, frame] = [node.find(Boolean), view].map((each) => each.getBoundingClientRect());
+    view.scrollBy(at.left + at.width / 2 - frame.left - frame.width / 2, at.top - frame.top - frame.height / 3);
   });
 }
 
