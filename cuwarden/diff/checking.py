@@ -14,7 +14,7 @@ from cuwarden.diff.pairing import Side
 from cuwarden.diff.policy import INCREASES, Policy
 from cuwarden.diff.results import Finding, Severity
 from cuwarden.diff.rules import budgets
-from cuwarden.diff.rules.catalogue import RULES
+from cuwarden.diff.rules.catalogue import RULES, Hit
 from cuwarden.errors import UsageError
 from cuwarden.program import names
 from cuwarden.program.artifact import Artifact, Input, as_artifact
@@ -93,9 +93,8 @@ def _opaque(images: Sequence[Image], policy: Policy) -> Iterator[Finding]:
     ]
     if hidden:
         where = hidden[0] + f" and {len(hidden) - 1} more" * (len(hidden) > 1)
-        yield RULES["not-analysed"].finding(
-            f"budgets cannot be checked on LTO-IR ({where}); give the linked binary"
-        )
+        message = f"budgets cannot be checked on LTO-IR ({where}); give the linked binary"
+        yield RULES["not-analysed"].finding(Hit(message, topic="LTO-IR"))
 
 
 def _badness(kernel: KernelCheck) -> tuple[int, ...]:

@@ -82,7 +82,7 @@ class Finding:
     amount: float | None = None
     """What a waiver's `up_to` is held against. `explain` says what each rule measures."""
     topic: str | None = None
-    """Which limit or instruction pattern it is about, for the rules that budgets raise."""
+    """Tells apart what one rule raises, for a waiver: a limit, an instruction pattern, the GPUs dropped."""
 
     @property
     def source(self) -> SourceLine | None:

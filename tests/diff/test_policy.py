@@ -299,7 +299,11 @@ def test_a_name_stays_text_in_toml(name):
 def test_a_finding_on_the_whole_build_needs_a_waiver_for_the_whole_build():
     sides = samples.fatbin(), nvidia.cubin(samples.SCALE)
     assert errors(cuwarden.compare(*sides, config={"waiver": [waiver("arch-dropped", kernel="scale")]}))
-    assert cuwarden.compare(*sides, config=pasted(cuwarden.compare(*sides))).passed
+    config = pasted(cuwarden.compare(*sides))
+    assert cuwarden.compare(*sides, config=config).passed
+    assert errors(cuwarden.compare(sides[0], nvidia.cubin(samples.SCALE, "sm_90"), config=config)) == {
+        "arch-dropped"
+    }
 
 
 def test_a_budget_that_matches_nothing_is_reported_beside_one_that_does(pair):

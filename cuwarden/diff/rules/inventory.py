@@ -10,7 +10,7 @@ from functools import cached_property
 from cuwarden.binaries.image import Image, ImageKind
 from cuwarden.diff.pairing import Side
 from cuwarden.diff.results import Severity
-from cuwarden.diff.rules.catalogue import RuleSet
+from cuwarden.diff.rules.catalogue import Hit, RuleSet
 from cuwarden.isa.arch import Arch
 from cuwarden.program import names
 from cuwarden.program.inspection import GPUS, Support, support
@@ -91,7 +91,7 @@ def _listed(items: Iterable[object]) -> str:
 
 
 @rules.rule("arch-dropped", Severity.ERROR)
-def arch_dropped(builds: Inventory) -> Iterator[str]:
+def arch_dropped(builds: Inventory) -> Iterator[Hit]:
     """The build, or one kernel, no longer has code for an architecture. Users of those GPUs get a slower
     fallback, a compile at start-up, or a failed launch."""
     if builds.head.damaged:
@@ -104,17 +104,17 @@ def arch_dropped(builds: Inventory) -> Iterator[str]:
     native = [gpu for gpu in gpus if support(gpu, *old) is Support.NATIVE and now[gpu] is not Support.NATIVE]
     for fallback, consequence in _FALLBACKS.items():
         if dropped := [f"sm_{gpu}" for gpu in native if now[gpu] is fallback]:
-            yield f"no SASS for {_listed(dropped)} any more; {consequence}"
+            yield Hit(f"no SASS for {_listed(dropped)} any more; {consequence}", topic=_listed(dropped))
     lost = [gpu for gpu in gpus if now[gpu] is Support.MISSING and support(gpu, *old) is not Support.MISSING]
     # What a dropped cubin served by compatibility is lost with it, and is no second finding.
     lost = [gpu for gpu in lost if not any(Arch(each).sass_runs_on(gpu) for each in native)]
     if lost:
-        shown = ("future GPUs" if gpu == _FUTURE_GPU else f"sm_{gpu}" for gpu in lost)
-        yield f"nothing left can run on {_listed(shown)}"
+        shown = _listed("future GPUs" if gpu == _FUTURE_GPU else f"sm_{gpu}" for gpu in lost)
+        yield Hit(f"nothing left can run on {shown}", topic=shown)
 
 
 @removal_rules.rule("arch-dropped")
-def arch_dropped_for_kernel(removal: Removal) -> Iterator[str]:
+def arch_dropped_for_kernel(removal: Removal) -> Iterator[Hit]:
     image = removal.kernel.image
     left = removal.head.builds_of.get(names.normalise(removal.kernel.name), set())
     still_here = any(kind is image.kind and arch.number == image.arch.number for kind, arch in left)
@@ -124,7 +124,7 @@ def arch_dropped_for_kernel(removal: Removal) -> Iterator[str]:
         and image.kind is ImageKind.SASS
         and (image.kind, image.arch.number) in removal.head.targets
     ):
-        yield f"the kernel is no longer built for {image.arch}, though others are"
+        yield Hit(f"the kernel is no longer built for {image.arch}, though others are", topic=str(image.arch))
 
 
 @removal_rules.rule("kernel-removed", Severity.WARNING)
@@ -154,15 +154,19 @@ def toolchain_changed(builds: Inventory) -> Iterator[str]:
 
 
 @rules.rule("not-analysed")
-def not_analysed(builds: Inventory) -> Iterator[str]:
+def not_analysed(builds: Inventory) -> Iterator[Hit]:
     old, new = (
         Counter(image.payload.digest() for image, _ in side.surveys if image.kind is ImageKind.LTO)
         for side in (builds.base, builds.head)
     )
     if old != new:
         differing = max((old - new).total(), (new - old).total())
-        yield f"LTO-IR differs in {differing} of {max(old.total(), new.total())} images; compare the linked binaries"
+        total = max(old.total(), new.total())
+        yield Hit(
+            f"LTO-IR differs in {differing} of {total} images; compare the linked binaries", topic="LTO-IR"
+        )
     changed = sorted({name for each in builds.changed_exports.values() for name in each})
     if changed:
         shown = _listed(changed[:3]) + f" and {len(changed) - 3} more" * (len(changed) > 3)
-        yield f"unlinked device code changed outside any kernel ({shown}); compare the linked binaries"
+        message = f"unlinked device code changed outside any kernel ({shown}); compare the linked binaries"
+        yield Hit(message, topic="unlinked code")
