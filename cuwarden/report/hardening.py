@@ -8,8 +8,7 @@ from dataclasses import asdict
 from typing import TypeVar
 
 from cuwarden.binaries.image import Skipped
-from cuwarden.guard.results import IN_PROFILE
-from cuwarden.guard.rewrite.model import Protection
+from cuwarden.guard.results import IN_PROFILE, Authentication
 from cuwarden.guard.rewrite.results import HardenedSite, Hardening, KernelCost
 from cuwarden.report.audit import function_text, site_document
 from cuwarden.report.documents import Document, document
@@ -20,9 +19,9 @@ Item = TypeVar("Item")
 
 _SHOWN = 20
 _PROTECTIONS = {
-    Protection.SET: "target set",
-    Protection.COPY: "target set and exact copy",
-    Protection.TAG: "target set and keyed tag",
+    Authentication.SET: "target set",
+    Authentication.REGISTER_COPY: "target set and exact copy",
+    Authentication.KEYED_TAG: "target set and keyed tag",
 }
 
 
@@ -34,7 +33,7 @@ def _some(items: Sequence[Item], view: View) -> tuple[Sequence[Item], list[str]]
 
 
 def _site(site: HardenedSite) -> Iterator[str]:
-    state = _PROTECTIONS[site.protection] if site.protection else site.outcome
+    state = _PROTECTIONS[site.authentication or Authentication.SET] if site.checked else site.outcome
     yield f"{site.exposure:9} {site.kind} in {function_text(site.function)} at {site.offset:#x}, {site.arch}: {state}"
     if site.limitation:
         yield f"    not authenticated, so another of its call sites would pass: {site.limitation}"
@@ -57,7 +56,7 @@ def _verdict(result: Hardening, view: View) -> Iterator[str]:
     total, missing = sum(result.summary[each] for each in IN_PROFILE), len(result.unchecked)
     how = "protected" if result.mode == "enforce" else "checked; a miss is recorded, and not stopped"
     yield f"{total - missing:,} of {plural(total, 'dynamic site')} in the {result.profile} profile {how}."
-    counts = Counter(site.protection for site in result.sites)
+    counts = Counter(site.authentication or Authentication.SET for site in result.sites if site.checked)
     yield from (f"  {counts[each]:,} by {name}" for each, name in _PROTECTIONS.items() if counts[each])
     if missing and result.passed:
         yield f"{view.terminal.styled('PARTIAL', 'warning')}: {plural(missing, 'site')} left unprotected."
@@ -94,7 +93,7 @@ def _document(result: Hardening, _: View) -> Document:
         | {
             "section": site.section,
             "moved_to": site.moved_to,
-            "protection": site.protection,
+            "authentication": site.authentication,
             "limitation": site.limitation,
         }
         for site in result.sites

@@ -69,7 +69,7 @@ def _of_artifact(artifact: Artifact) -> bytes:
 
 def _read(source: Artifact | Input) -> tuple[str, Path | None, bytes]:
     if isinstance(source, Artifact):
-        path = Path(source.name) if os.path.isfile(source.name) else None
+        path = Path(source.name) if Path(source.name).is_file() else None
         whole = path and _read(path)[2]
         if whole and not (elf.is_cubin(whole) or whole.startswith(fatbin.MAGIC)):
             raise InputError(source.name, _WRONG_KIND)

@@ -3,20 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
+from cuwarden.guard.results import Authentication
 from cuwarden.guard.rewrite.tags import Key
 from cuwarden.program.sites.model import Place
-
-
-class Protection(StrEnum):
-    SET = "set"
-    """The target is one of the site's own."""
-    COPY = "copy"
-    """It also equals a copy that never left a register."""
-    TAG = "tag"
-    """It also matches the head of a chain of keyed tags, which never leaves a register."""
 
 
 class UnsafeError(Exception):
@@ -46,7 +37,7 @@ class Hook:
     """What a function does on entry so that its returns can be authenticated."""
 
     function: Place
-    protection: Protection
+    kind: Authentication
     source: int
     """The register in which the return address arrives."""
     keeper: int

@@ -31,7 +31,7 @@ def apply(module: SassModule, scratch: Scratch, patches: Sequence[Patch], option
         return Patched(cubin.data, {}, {})
     if options.records and any(each.name == record.SYMBOL for each in cubin.symbols):
         raise InputError(cubin.where, f"it already has a symbol {record.SYMBOL}; harden the original")
-    writer, by_section, moved, added = CubinWriter(cubin), defaultdict(list), {}, {}
+    writer, by_section, moved, added = CubinWriter(cubin), defaultdict(list), dict[Place, int](), {}
     symbol = writer.add_variable(record.SYMBOL, record.SIZE) if options.records else 0
     for patch in patches:
         by_section[patch.place.section].append(patch)

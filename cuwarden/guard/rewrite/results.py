@@ -10,7 +10,6 @@ from pathlib import Path
 from cuwarden.errors import UsageError
 from cuwarden.guard.results import IN_PROFILE, Outcome, Site, coverage
 from cuwarden.guard.rewrite.containers import Dropped
-from cuwarden.guard.rewrite.model import Protection
 from cuwarden.program.files import write_atomically
 
 
@@ -18,11 +17,9 @@ from cuwarden.program.files import write_atomically
 class HardenedSite(Site):
     """`offset` is the site's place in the input, which is also what `detect` records."""
 
-    moved_to: int | None
+    moved_to: int | None = None
     """Where the transfer now stands, behind its check. `audit` of the output gives this offset."""
-    protection: Protection | None
-    """None if this run added no check."""
-    limitation: str | None
+    limitation: str | None = None
     """Why a return whose address passes through memory has only its set."""
 
 
@@ -98,5 +95,5 @@ class Hardening:
 
 
 def require_other_file(source: Path | None, output: Path) -> None:
-    if source and os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):
+    if source and source.exists() and output.exists() and source.samefile(output):
         raise UsageError(f"{output} is the input, which is never overwritten; name another file")

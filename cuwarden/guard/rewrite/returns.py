@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from cuwarden.cfg.flow import TransferKind
-from cuwarden.guard.results import Outcome, Site
+from cuwarden.guard.results import Authentication, Outcome, Site
 from cuwarden.guard.rewrite import tags
-from cuwarden.guard.rewrite.model import Hook, Protection, UnsafeError
+from cuwarden.guard.rewrite.model import Hook, UnsafeError
 from cuwarden.guard.rewrite.scratch import Scratch
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import prefetch
@@ -32,7 +32,7 @@ def through_memory(site: Site) -> bool:
     return site.kind is SiteKind.RETURN and site.exposure.rank >= Exposure.STACK.rank
 
 
-class Authentication:
+class Hooks:
     """`hooks` has an entry for every return of each authenticated function, and `reasons` for the others."""
 
     def __init__(
@@ -75,7 +75,7 @@ class Authentication:
         """None stands for code outside the image that comes back."""
         transfer = self._program.paths(call.section).flow.transfers[call.offset]
         if not transfer.dynamic:
-            return [] if _NEVER_RETURNS >= set(transfer.callees or "?") else self._program.callees(call)
+            return [] if set(transfer.callees or "?") <= _NEVER_RETURNS else self._program.callees(call)
         site = self._recovery.site(call)
         targets = (each for each in site.targets if each.function not in _NEVER_RETURNS)
         found = [Place(each.section, each.offset) if each.section else None for each in targets]
@@ -161,4 +161,6 @@ class Authentication:
         if keeper is None:
             raise UnsafeError("no register is spare within its kernel's register cap and launch bounds")
         self._keepers[function] = keeper
-        return Hook(function, Protection.TAG if recursive else Protection.COPY, source, keeper)
+        return Hook(
+            function, Authentication.KEYED_TAG if recursive else Authentication.REGISTER_COPY, source, keeper
+        )

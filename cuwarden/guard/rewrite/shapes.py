@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from cuwarden.binaries.elf import Relocation
+from cuwarden.guard.results import Authentication
 from cuwarden.guard.rewrite import encoding, record, tags
 from cuwarden.guard.rewrite.encoding import PT
-from cuwarden.guard.rewrite.model import Address, Hook, Options, Patch, Protection
+from cuwarden.guard.rewrite.model import Address, Hook, Options, Patch
 from cuwarden.isa import word as words
 from cuwarden.isa.arch import Arch
 
@@ -76,7 +77,7 @@ class Appendix:
         entry = hook.function.offset
         first = self._word(entry)
         self._open(entry, encoding.detour())
-        if hook.protection is Protection.COPY:
+        if hook.kind is Authentication.REGISTER_COPY:
             self._emit(encoding.move(hook.keeper, hook.source))
         else:  # the function saves the old head where it would save the address's high word
             self._emit(encoding.move(tags.HIGH, hook.keeper), *tags.tag(hook.keeper, self._options.key))
@@ -90,13 +91,13 @@ class Appendix:
             self._emit(encoding.save_predicates(patch.saved))
         if self._options.count:
             self._count(patch)
-        if hook and hook.protection is Protection.TAG:
+        if hook and hook.kind is Authentication.KEYED_TAG:
             self._untag(patch, hook)
         if words.is_uniform_form(patch.word):
             source = words.register_a(patch.word)
             self._emit(encoding.move_uniform(low, source), encoding.move_uniform(high, source + 1))
         self._compare(patch)
-        if hook and hook.protection is Protection.COPY:
+        if hook and hook.kind is Authentication.REGISTER_COPY:
             self._emit(encoding.registers_differ_or(missed, low, hook.keeper, missed))
         elif hook:
             assert patch.value is not None
