@@ -62,7 +62,16 @@ class Scope:
             each: [module.section(each)] if self_contained else module.sections(each) for each in taken
         }
         reached = {section for group in kernels.values() for section in group}
-        sections = sorted(reached if selection.kernels else module.cubin.functions)
+        return cls._over(module, kernels, sorted(reached if selection.kernels else module.cubin.functions))
+
+    @classmethod
+    def of_kernel(cls, module: SassModule, kernel: int) -> Scope:
+        return cls._over(module, {kernel: module.sections(kernel)}, sorted(module.sections(kernel)))
+
+    @classmethod
+    def _over(
+        cls, module: SassModule, kernels: Mapping[int, Sequence[int]], sections: Sequence[int]
+    ) -> Scope:
         places = [Place(section, offset) for section in sections for offset in site_offsets(module, section)]
         return cls(module, kernels, sections, places)
 
@@ -135,6 +144,24 @@ def judge(
     )
 
 
+def _judge_all(scopes: Sequence[Scope], profile: str) -> list[ImageAudit]:
+    found = recover([(scope.module, scope.places) for scope in scopes])
+    checks = verify([(scope.module, each) for scope, each in zip(scopes, found, strict=True)])
+    return [
+        judge(scope, sites, profile, shown) for scope, sites, shown in zip(scopes, found, checks, strict=True)
+    ]
+
+
+def may_be_checked(module: SassModule, kernel: int) -> bool:
+    """Whether a kernel may reach a checked site. It takes no disassembler."""
+    return bool(candidates(module, Scope.of_kernel(module, kernel).places))
+
+
+def kernel_sites(module: SassModule, kernel: int) -> tuple[Site, ...]:
+    """The dynamic sites that a kernel reaches."""
+    return _judge_all([Scope.of_kernel(module, kernel)], "full")[0].sites
+
+
 def _scope(job: _Job, image: Image) -> Scope:
     module = open_image(image, job.settings.cache)
     assert isinstance(module, SassModule)
@@ -147,8 +174,8 @@ def _by_words(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped | Non
     for image in images:
         try:
             scope = _scope(job, image)
-            may_be_checked = candidates(scope.module, scope.places)
-            recovered = None if may_be_checked else from_words(scope.module, scope.places)
+            needs_text = candidates(scope.module, scope.places)
+            recovered = None if needs_text else from_words(scope.module, scope.places)
             results.append(None if recovered is None else judge(scope, recovered, job.profile))
         except InputError as error:
             results.append(Skipped.of(error))
@@ -157,13 +184,7 @@ def _by_words(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped | Non
 
 def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
     try:
-        scopes = [_scope(job, image) for image in images]
-        found = recover([(scope.module, scope.places) for scope in scopes])
-        checks = verify([(scope.module, each) for scope, each in zip(scopes, found, strict=True)])
-        return [
-            judge(scope, sites, job.profile, shown)
-            for scope, sites, shown in zip(scopes, found, checks, strict=True)
-        ]
+        return [*_judge_all([_scope(job, image) for image in images], job.profile)]
     except InputError as error:
         if len(images) == 1:
             return [Skipped.of(error)]

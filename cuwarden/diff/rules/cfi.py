@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +17,7 @@ from cuwarden.program.sites.model import Exposure, Hazard, Place, Precision, Sit
 
 if TYPE_CHECKING:
     from cuwarden.cfg.graph import Code
+    from cuwarden.guard.results import Site
 
 _NOUNS = {SiteKind.RETURN: "return", SiteKind.CALL: "indirect call", SiteKind.BRANCH: "indirect branch"}
 _SOURCES = {
@@ -96,7 +98,7 @@ def _sites(module: Module, kernel: int) -> list[_Site]:
     return sorted(found(module, kernel), key=lambda site: site.risk, reverse=True)
 
 
-def _own_name(site: _Site) -> str:
+def _own_name(site: _Site | Site) -> str:
     return names.normalise(site.function.rpartition("$")[2])
 
 
@@ -121,6 +123,15 @@ def _unmatched(base: Sequence[_Site], head: Sequence[_Site]) -> list[_Site]:
     return new
 
 
+def _shown(function: str) -> str:
+    return names.without_parameters(names.demangle(function.rpartition("$")[2]))
+
+
+def _evidence(function: str, code: Code, offsets: Sequence[int]) -> Evidence:
+    listed = [code.instructions[offset] for offset in offsets]
+    return Evidence(function, tuple(offsets), tuple(map(str, listed)), listed[0].source)
+
+
 @rules.rule("cfi-surface-added", Severity.WARNING)
 def cfi_surface_added(pair: CfiPair) -> Iterator[Hit]:
     """There is a new return, indirect call or jump table whose target does not stay in registers, or an old one's
@@ -131,12 +142,64 @@ def cfi_surface_added(pair: CfiPair) -> Iterator[Hit]:
     for site in _unmatched(_sites(pair.base, pair.base_kernel), head) if head else ():
         groups.setdefault((site.kind, site.function, site.description), []).append(site)
     for (kind, function, description), sites in groups.items():
-        listed = [site.code.instructions[site.offset] for site in sites]
-        offsets = tuple(site.offset for site in sites)
-        evidence = Evidence(function, offsets, tuple(map(str, listed)), listed[0].source)
-        where = names.without_parameters(names.demangle(function.rpartition("$")[2]))
         yield Hit(
-            f"new or more exposed {_NOUNS[kind]} in {where}: it {description}",
-            head=evidence,
+            f"new or more exposed {_NOUNS[kind]} in {_shown(function)}: it {description}",
+            head=_evidence(function, sites[0].code, [site.offset for site in sites]),
             count=len(sites),
         )
+
+
+def _lost(base: Sequence[Site], head: Sequence[Site]) -> Iterator[tuple[Site, str]]:
+    """An old site that was not protected excuses one new one: in its function, or else in any that had no check."""
+    from cuwarden.guard.results import Authentication, Outcome
+
+    def key(site: Site) -> tuple[SiteKind, str]:
+        return site.kind, _own_name(site)
+
+    protected = [site for site in base if site.outcome is Outcome.PROTECTED]
+    spare = Counter(key(site) for site in base if site.outcome is not Outcome.PROTECTED)
+    # A profile may have left a whole kind of site out, and then a new one of that kind is no loss.
+    kinds = {site.kind for site in protected} if spare else set(SiteKind)
+    had_check = set(map(key, protected))
+    authenticated = {key(site) for site in protected if site.authentication not in (None, Authentication.SET)}
+    unmatched = []
+    for site in head:
+        if site.outcome is Outcome.PROTECTED:
+            if site.is_exposed and site.authentication is Authentication.SET and key(site) in authenticated:
+                yield site, "is no longer authenticated, so it can be sent to another of its callers"
+        elif spare[key(site)]:
+            spare[key(site)] -= 1
+        elif site.kind in kinds:
+            unmatched.append(site)
+    moved = Counter(kind for kind, _ in spare.elements())
+    for site in unmatched:
+        if moved[site.kind] and key(site) not in had_check:
+            moved[site.kind] -= 1
+        else:
+            why = site.reason or ("its check only records" if site.checked else "nothing checks it")
+            yield site, f"is not protected: {why}"
+
+
+@rules.rule("cfi-protection-lost", Severity.ERROR)
+def cfi_protection_lost(pair: CfiPair) -> Iterator[Hit]:
+    """The base was hardened, and the head has a return, indirect call or jump table that is not protected, or a
+    saved return address that is no longer authenticated. Usually the build skipped `cuwarden harden`, or ran it
+    with `--mode detect` or a narrower profile."""
+    if ImageKind.PTX in (pair.base.image.kind, pair.head.image.kind):
+        return
+    from cuwarden.guard.audit import kernel_sites, may_be_checked
+    from cuwarden.guard.results import Outcome
+    from cuwarden.program.sass_module import SassModule
+
+    assert isinstance(pair.base, SassModule) and isinstance(pair.head, SassModule)
+    if not (pair.base.image.arch.analysed and pair.head.image.arch.analysed):
+        return
+    base = kernel_sites(pair.base, pair.base_kernel) if may_be_checked(pair.base, pair.base_kernel) else ()
+    if all(site.outcome is not Outcome.PROTECTED for site in base):
+        return
+    groups: dict[tuple[SiteKind, str, str], list[Site]] = {}
+    for site, what in _lost(base, kernel_sites(pair.head, pair.head_kernel)):
+        groups.setdefault((site.kind, site.function, what), []).append(site)
+    for (kind, function, what), sites in groups.items():
+        evidence = _evidence(function, pair.head.code(sites[0].section), [site.offset for site in sites])
+        yield Hit(f"{_NOUNS[kind]} in {_shown(function)} {what}", head=evidence, count=len(sites))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from cuwarden.cfg.flow import TransferKind
 from cuwarden.guard.verify import facts
 from cuwarden.guard.verify.facts import NOTHING_KNOWN, TRUE, UNKNOWN, Claim, Condition, Fact
 from cuwarden.guard.verify.regions import RECORDING, Region, Regions
+from cuwarden.guard.verify.schedule import NO_BARRIER, Control
 from cuwarden.guard.verify.terms import Computed, Half, Opaque, Tag, Terms, Value
 from cuwarden.isa import word as words
 from cuwarden.isa.effects import Action, Effects
@@ -46,6 +48,8 @@ class _State:
     values: dict[str, Value] = field(default_factory=dict)
     predicates: dict[str, Condition] = field(default_factory=dict)
     known: Fact = NOTHING_KNOWN
+    in_flight: frozenset[tuple[str, int]] = frozenset()
+    """Registers that a load will still write, each with its scoreboard."""
     tested: bool = False
     """Every path here has branched on a test of the target."""
 
@@ -61,6 +65,12 @@ class _State:
         found = TRUE if predicate.name in ("PT", "UPT") else self.predicates.get(predicate.name, UNKNOWN)
         return found.negated() if predicate.negated else found
 
+    def wait(self, offset: int, scoreboards: int) -> None:
+        """What was read from a register before its load landed says nothing of what it holds now."""
+        landed = {each for each in self.in_flight if scoreboards >> each[1] & 1}
+        self.values.update((name, Opaque(offset, name, False)) for name, _ in landed)
+        self.in_flight -= landed
+
     def assuming(self, more: Fact) -> _State:
         known = facts.both(self.known, more)
         return replace(self, values=dict(self.values), predicates=dict(self.predicates), known=known)
@@ -73,6 +83,7 @@ def _joined(offset: int, states: Sequence[_State]) -> _State:
     since = first.since if all(each.since == first.since for each in others) else offset
     joined = _State(since, known=facts.either(*(each.known for each in states)))
     joined.tested = all(each.tested for each in states)
+    joined.in_flight = frozenset().union(*(each.in_flight for each in states))
     for name in {name for each in states for name in each.values}:
         agree = all(each.value(name) == first.value(name) for each in others)
         joined.values[name] = first.value(name) if agree else Opaque(offset, name, False)
@@ -132,7 +143,7 @@ class Interpreter:
         inside = {run[-1] for run in region.runs if run[-1] != region.site}
         for run in region.runs:
             states = arriving.pop(run.start, [])
-            is_closed = states and inside.issuperset(self._regions.paths.predecessors(run.start))
+            is_closed = states and inside.issuperset(self._predecessors(run.start))
             state = _joined(run.start, states) if is_closed else _State(run.start)
             for offset in run:
                 instruction = self._code.instructions[offset]
@@ -145,6 +156,13 @@ class Interpreter:
             for target, more in zip(self._regions.onward(offset) or (), taken, strict=False):
                 arriving[target].append(state.assuming(more))
         raise AssertionError("a region ends with its site")
+
+    def _predecessors(self, start: int) -> Iterator[int]:
+        """Where a call comes back to is among the openings; for a moved call it is not the next instruction."""
+        for offset in self._regions.paths.predecessors(start):
+            transfer = self._code.flow.transfers.get(offset)
+            if not transfer or transfer.kind is not TransferKind.CALL or transfer.conditional:
+                yield offset
 
     def _taken(self, state: _State, instruction: Instruction) -> Condition:
         if instruction.offset not in self._code.flow.transfers:
@@ -166,6 +184,11 @@ class Interpreter:
         effects, offset = self._code.effects(instruction), instruction.offset
         if effects.action is Action.UNKNOWN:
             return _State(offset + words.SIZE)
+        if instruction.word is not None:
+            control = Control.of(instruction.word)
+            state.wait(offset, control.wait)
+            if control.write != NO_BARRIER and effects.space is not None:
+                state.in_flight |= {(name, control.write) for name in effects.defs}
         if instruction.opcode in RECORDING:
             self._record(state, instruction, is_last)
         conditions = {} if instruction.guard else self._conditions(state, instruction)

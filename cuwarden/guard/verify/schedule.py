@@ -18,11 +18,11 @@ from cuwarden.isa.word import bits
 from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sass_module import SassModule
 
-_NO_BARRIER, _ALL_BARRIERS = 7, 0x3F
+NO_BARRIER, _ALL_BARRIERS = 7, 0x3F
 _LONGEST_STALL, _TRANSFER_STALL = 15, 5
 _YIELDING_STALLS = range(1, 12)  # `nvdisasm` rejects the others with bit 109
 _TO_SET_BARRIER = 2
-_TO_REGISTER, _TO_BRANCH = 4, 13
+_TO_STAGGERED, _TO_REGISTER, _TO_BRANCH = 2, 4, 13
 _CONDITIONS = 0xF << 12 | 0xF << 87
 # Besides memory accesses, these take a time that is not fixed.
 _VARIABLE = frozenset(
@@ -78,6 +78,19 @@ class _Code:
         return f"{offset:#x}: {self.code.instructions[offset]}: {text}"
 
 
+def _latency(code: _Code, producer: int, consumer: int, register: str) -> int:
+    if register.startswith("B"):
+        return 0
+    if consumer in code.flow.transfers and register.startswith("P"):
+        return _TO_BRANCH - (code.code.arch.number == 75)
+    # From sm_90 a wide multiplication reads and writes its halves at different times.
+    first, second = code.code.instructions[producer], code.code.instructions[consumer]
+    is_staggered = first.opcode == "UMOV" or not {"WIDE", "HI"}.isdisjoint(
+        (*first.modifiers, *second.modifiers)
+    )
+    return _TO_STAGGERED if is_staggered else _TO_REGISTER
+
+
 def _too_soon(code: _Code, producer: int) -> Iterator[str]:
     """Uses of a result that has a fixed latency."""
     pending = [
@@ -88,8 +101,7 @@ def _too_soon(code: _Code, producer: int) -> Iterator[str]:
         offset, cycles, names = pending.pop()
         effects, instruction = code.effects(offset), code.code.instructions[offset]
         for name in sorted(names & effects.uses):
-            needed = _TO_BRANCH if offset in code.flow.transfers and name.startswith("P") else _TO_REGISTER
-            if cycles < needed and not name.startswith("B"):
+            if cycles < (needed := _latency(code, producer, offset, name)):
                 yield code.fault(
                     offset, f"reads {name} {cycles} cycles after {producer:#x}; it needs {needed}"
                 )
@@ -133,7 +145,7 @@ def dependency_faults(code: WordCode, producers: Iterable[int]) -> list[str]:
     """Where the results of these instructions are read before they can be ready."""
     view, found = _Code(code), list[str]()
     for offset in producers:
-        if view.control(offset).write != _NO_BARRIER:
+        if view.control(offset).write != NO_BARRIER:
             found += _unawaited(view, offset)
         elif view.effects(offset).action is Action.PURE and not view.is_variable(offset):
             found += _too_soon(view, offset)
@@ -143,12 +155,12 @@ def dependency_faults(code: WordCode, producers: Iterable[int]) -> list[str]:
 def _in_flight(code: _Code, offset: int, added: Container[int]) -> Iterator[str]:
     """An added access must be over before its registers are written, and before the original code goes on."""
     control, effects = code.control(offset), code.effects(offset)
-    if effects.defs and control.write == _NO_BARRIER:
+    if effects.defs and control.write == NO_BARRIER:
         yield code.fault(offset, "sets no scoreboard for its result")
-    elif control.read == control.write == _NO_BARRIER:
+    elif control.read == control.write == NO_BARRIER:
         yield code.fault(offset, "sets no scoreboard for its operands")
     for names, barriers in ((effects.defs, {control.write}), (effects.uses, {control.read, control.write})):
-        barriers -= {_NO_BARRIER}
+        barriers -= {NO_BARRIER}
         for later in _before_wait(code, offset, barriers) if names and barriers else ():
             if later not in added or code.leaves(later) or not names.isdisjoint(code.effects(later).defs):
                 yield code.fault(offset, f"may still be using its registers at {later:#x}")
@@ -162,7 +174,7 @@ def _added_faults(code: _Code, offset: int, added: Container[int]) -> Iterator[s
         yield code.fault(offset, "is not an instruction whose timing is known")
     elif code.is_variable(offset):
         yield from _in_flight(code, offset, added)
-    elif control.write != _NO_BARRIER or control.read != _NO_BARRIER:
+    elif control.write != NO_BARRIER or control.read != NO_BARRIER:
         yield code.fault(offset, "sets a scoreboard, and has a fixed latency")
     elif control.stall < least:
         yield code.fault(offset, f"stalls {control.stall} cycles; added code needs {least}")
