@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from cuwarden.diff import phrases
 from cuwarden.diff.guards import Guards, Literal
+from cuwarden.diff.likeness import Likeness
 from cuwarden.diff.products import factors
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMMUTATIVE, COMPARISONS, MERGES, Site
@@ -41,7 +42,6 @@ _PLUMBING = (
     | MERGES
 )
 _MOST_EDITS = 2_000
-_MOST_WEIGHED = 2_500
 _MOST_PARTNERS = 3
 _SEARCHED = 48
 _ALIKE = 0.7
@@ -78,17 +78,25 @@ class Edit:
     """Set where the words depend on more than the nodes."""
 
 
-class Alignment:
+def _rounding(detail: Hashable) -> Hashable:
+    """The type and modifiers of a float sum or product, fused or not, with the default left out."""
+    while isinstance(detail, tuple) and isinstance(detail[0], tuple):
+        detail = detail[0]
+    if not isinstance(detail, tuple):
+        return detail
+    return detail[0], tuple(each for each in detail[1] if each != "rn")
+
+
+class Alignment(Likeness):
     def __init__(self, base: Traits, head: Traits, guards: tuple[Guards, Guards]) -> None:
-        self._base, self._head, self._guards = base, head, guards
-        self._old, self._new = base.graph, head.graph
+        super().__init__(base, head)
+        self._guards = guards
         self.edits: list[Edit] = []
         self.events: list[tuple[Event, Event]] = []
         self._pending: list[Step] = []
         self._partners: dict[int, set[int]] = defaultdict(set)
         self._compared: set[tuple[Literal, Literal]] = set()
         self._choices: set[tuple[int, int]] = set()
-        self._likeness: dict[tuple[int, int, int], float] = {}
 
     def run(self) -> Alignment:
         self.events = list(self._pair_events())
@@ -121,80 +129,7 @@ class Alignment:
             self._new.sites[edit.at.new_user] if removed else found[1]
         )
 
-    # Likeness
-
-    def _same(self, old: int, new: int) -> bool:
-        return self._base.exact[old] == self._head.exact[new] and not self._base.looping[old]
-
-    def likeness(self, old: int, new: int, depth: int = 3) -> float:
-        base, head = self._base, self._head
-        if base.exact[old] == head.exact[new]:
-            return 1.0
-        if (old, new, depth) not in self._likeness:
-            kind, same_origins = self._old.kinds[old], base.origins[old] == head.origins[new]
-            ours, theirs = base.inputs[old], head.inputs[new]
-            if kind != self._new.kinds[new]:
-                score = 0.2 * same_origins
-            elif not depth or not ours or not theirs or max(len(ours), len(theirs)) > 4:
-                score = 0.3 + 0.3 * (base.outline[old] == head.outline[new]) + 0.2 * same_origins
-            else:
-                best = [max(self.likeness(one, other, depth - 1) for other in theirs) for one in ours]
-                score = 0.2 + 0.1 * same_origins + 0.1 * (base.outline[old] == head.outline[new])
-                score += 0.55 * sum(best) / max(len(ours), len(theirs))
-            self._likeness[old, new, depth] = score
-        return self._likeness[old, new, depth]
-
-    def _match(self, ours: Sequence[int], theirs: Sequence[int]) -> list[tuple[int, int]]:
-        """Positions in the two lists, the likest first."""
-        waiting: dict[int, list[int]] = defaultdict(list)
-        for at, node in reversed(list(enumerate(theirs))):
-            waiting[self._head.exact[node]].append(at)
-        pairs = [
-            (at, waiting[key].pop()) for at, node in enumerate(ours) if waiting[key := self._base.exact[node]]
-        ]
-        left = sorted(set(range(len(ours))) - {at for at, _ in pairs})
-        right = sorted(at for places in waiting.values() for at in places)
-        if len(left) * len(right) > _MOST_WEIGHED or len(left) == len(right) == 1:
-            return pairs + list(zip(left, right, strict=False))
-        scored = sorted(
-            (-self.likeness(ours[one], theirs[other]), abs(i - j), one, other)
-            for (i, one), (j, other) in itertools.product(enumerate(left), enumerate(right))
-        )
-        used: tuple[set[int], set[int]] = set(), set()
-        for _, _, one, other in scored:
-            if one not in used[0] and other not in used[1]:
-                used[0].add(one)
-                used[1].add(other)
-                pairs.append((one, other))
-        return pairs
-
-    # Events and their conditions
-
-    def _pair_events(self) -> Iterator[tuple[Event, Event]]:
-        """Accesses pair by their addresses: first those through the same pointers, then any that are left."""
-        left: list[list[Event]] = [self._base.events, self._head.events]
-        for by_pointer in (True, False):
-            groups: dict[Hashable, tuple[list[Event], list[Event]]] = defaultdict(lambda: ([], []))
-            for side, traits in enumerate((self._base, self._head)):
-                for event in left[side]:
-                    key = (
-                        traits.key(event)
-                        if event.role in ACCESSES
-                        else (event.role, event.site.instruction.opcode, event.callee)
-                    )
-                    groups[key if by_pointer else key[:2]][side].append(event)
-            taken: set[int] = set()
-            for ours, theirs in groups.values():
-                if not by_pointer and len(ours) != len(theirs):
-                    continue
-                anchors = (
-                    [each.node if each.address is None else each.address for each in side]
-                    for side in (ours, theirs)
-                )
-                for one, other in sorted(self._match(*anchors)):
-                    taken.update((id(ours[one]), id(theirs[other])))
-                    yield ours[one], theirs[other]
-            left = [[event for event in side if id(event) not in taken] for side in left]
+    # Conditions
 
     def _pair_guards(self, old: Event, new: Event) -> None:
         before, after = self._guards
@@ -320,10 +255,7 @@ class Alignment:
         ours, theirs = self._base.inputs[step.old], self._head.inputs[step.new]
         details = [graph.details[node] for graph, node in ((self._old, step.old), (self._new, step.new))]
         if kind in ("fadd", "fmul"):  # whether a product is fused with its sum is the compiler's choice
-            details = [
-                each[0][:2] if isinstance(each, tuple) and isinstance(each[0], tuple) else each
-                for each in details
-            ]
+            details = list(map(_rounding, details))
         if details[0] != details[1]:
             self.edits.append(
                 Edit(
@@ -435,8 +367,17 @@ class Alignment:
             return
         flipped = [pair for pair in changed if not sum(pair) % (1 << ours.bits)]
         if len(terms[0]) != len(terms[1]):
+            side = len(terms[1]) > len(terms[0])
+            odd = next(
+                each for at, each in enumerate(terms[side]) if at not in [pair[side] for pair in pairs]
+            )
+            text = phrases.expression(self._head if side else self._base, odd)
             self.edits.append(
-                Edit(Change.REMOVED if len(terms[0]) > len(terms[1]) else Change.ADDED, step, "term")
+                Edit(
+                    Change.ADDED if side else Change.REMOVED,
+                    step,
+                    "a term" if text == "x" else f"term {text}",
+                )
             )
         elif flipped and flipped == changed:
             swapped = len(flipped) == len(factors) == 2 and flipped[0] == flipped[1][::-1]

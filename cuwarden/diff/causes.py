@@ -6,6 +6,7 @@ the totals agree with it, and an edit to integers only where little else differs
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ from cuwarden.diff.values.model import Role
 _FEW = 4
 """Distinct integer edits that may still be an edit to the source, and not another code generator's choices."""
 _MOST_REPORTED = 6
+_BARE_STEP = re.compile(r"(multiply|add|select|negation|comparison) (added|removed)|division added")
+_RELATION = re.compile(r" [<>=!]=? ")
 _ENDS = ("select", "phi", "word", "pack")
 
 
@@ -116,6 +119,11 @@ class Causes:
             }
         if any(kind is not Change.ADDED and cause.sure for (kind, _), cause in kept.items()):
             kept = {key: cause for key, cause in kept.items() if cause.sure or change.same_work}
+        if "division-introduced" in self._explained or any(
+            text.split(" removed")[0] in phrases.FUNCTIONS for _, text in kept
+        ):
+            # A function expands to several steps, which are no edits of their own.
+            kept = {key: cause for key, cause in kept.items() if not _BARE_STEP.fullmatch(key[1])}
         return dict(list(kept.items())[:_MOST_REPORTED])
 
     @staticmethod
@@ -123,7 +131,9 @@ class Causes:
         """`address offset 4 -> 8` and `address offset 8 -> 16` are one edit, unrolled."""
         firsts: dict[Hashable, tuple[Change, str]] = {}
         for key, cause in list(kept.items()):
-            group = (key[0], key[1].rstrip("-0123456789> ")) if not cause.sure else key
+            group: Hashable = key if cause.sure else (key[0], key[1].rstrip("-0123456789> "))
+            if key[0] is Change.COMPARISON:  # a loop's test stands before it and at its end
+                group = tuple(_RELATION.findall(key[1])), key[1].rpartition(" ")[2]
             if (first := firsts.setdefault(group, key)) != key:
                 kept[first].old += cause.old
                 kept[first].new += kept.pop(key).new
@@ -181,11 +191,8 @@ class Causes:
                 return Change.UNCLEAR, " -> ".join(texts), False
             return edit.change, f"{_step(side, node)} {'added' if is_added else 'removed'}", is_float
         if edit.change in (Change.REMOVED, Change.ADDED):
-            return (
-                edit.change,
-                f"a term {'added to' if edit.change is Change.ADDED else 'removed from'} a sum: {' -> '.join(texts)}",
-                False,
-            )
+            is_added = edit.change is Change.ADDED
+            return edit.change, f"{edit.text} {'added to' if is_added else 'removed from'} a sum", False
         if edit.change is Change.OPERATION:
             return self._operation(edit, names, texts)
         if edit.change is Change.SWAPPED:
@@ -227,7 +234,8 @@ class Causes:
         )
         if old.kinds[edit.at.old] in ACCESSES or old.kinds[edit.at.old] in ("fence", "call"):
             # Width, cache and ordering have rules of their own.
-            plain = spellings[0] != spellings[1] and not self._explained
+            read_only = spellings[0] == re.sub(r"\.(nc|CONSTANT)\b", "", spellings[1])
+            plain = not read_only and not self._explained
             return (
                 edit.change,
                 " -> ".join(spellings) * plain,
@@ -241,7 +249,7 @@ class Causes:
         if names[0] == "add" and old.details[edit.at.old] == self._head.graph.details[edit.at.new]:
             return (
                 edit.change,
-                "a sign is flipped" + f": {' -> '.join(texts)}" * (texts[0] != texts[1]),
+                "a sign changed" + f": {' -> '.join(texts)}" * (texts[0] != texts[1]),
                 is_float and self._change.even,
             )
         if spellings[0] == spellings[1]:
@@ -372,7 +380,14 @@ class Causes:
         )
         paired = {id(old) for old, _ in self._change.alignment.events}
         for key, events in base.accesses.items():
-            missing = [each for each in events if id(each) not in paired]
+            places = {
+                head.exact[each.address] for each in head.accesses.get(key, ()) if each.address is not None
+            }
+            missing = [
+                each
+                for each in events
+                if id(each) not in paired and (each.address is None or base.exact[each.address] not in places)
+            ]
             if key[0] is not Role.STORE or key[1] == "local" or not missing or not fewer[key[:2]]:
                 continue
             written = any(other[0] is not Role.LOAD and other[2] & key[2] for other in head.accesses)

@@ -22,7 +22,7 @@ def _lines(graph: CallGraph, name: str | None) -> list[tuple[Line, str]]:
     cfg = graph.functions.get(name or "")
 
     def blanked(instruction: Instruction) -> str:
-        transfers = instruction.opcode in ("BRA", "BSSY", "CALL", "bra")
+        transfers = instruction.opcode in ("BRA", "BSSY", "CALL", "WARPSYNC", "bra")
         text = (
             f"{instruction.guard or ''} {instruction.statement.mnemonic}" if transfers else str(instruction)
         )

@@ -26,6 +26,9 @@ _NAMES = {
     **dict.fromkeys(("sqrt", "rsqrt", "rsq", "rsq64h"), "square root"),
     **dict.fromkeys(("div", "rcp", "rcp64h"), "division"),
     **dict.fromkeys(COMPARISONS, "comparison"),
+    **dict.fromkeys(
+        ("VIMNMX", "VIMNMX3", "IMNMX", "FMNMX", "FMNMX3", "HMNMX2", "VHMNMX", "VIADDMNMX"), "min or max"
+    ),
     "rem": "remainder",
     "ex2": "exponential",
     "lg2": "logarithm",
@@ -94,7 +97,7 @@ def _float(bits: int, width: int) -> str:
 def looks_like_float(bits: int) -> bool:
     """Of 32 bits with no type. Whole numbers in code are seldom this large, and floats seldom smaller."""
     exponent = bits >> 23 & 0xFF
-    return bits < 1 << 32 and (80 <= exponent <= 200 or bits & 0x7FFFFFFF in (0x7F800000, 0x7F7FFFFF))
+    return bits < 1 << 32 and (80 <= exponent <= 230 or bits & 0x7FFFFFFF in (0x7F800000, 0x7F7FFFFF))
 
 
 def number(value: Hashable, floats: int | None = None) -> str:

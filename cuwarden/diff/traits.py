@@ -218,6 +218,12 @@ class Traits:
         """Whether `exact` leaves part of a value out."""
         return self._hashes[2]
 
+    def looping_test(self, origins: int) -> bool:
+        """Whether some loop's exit depends on all of these."""
+        tests = (node for node, site in self.values.conditions.values() if self.loop_depth(site))
+        plain = (self.graph.operands[node][0] if self.graph.kinds[node] == "not" else node for node in tests)
+        return any(self.origins[node] & origins == origins for node in plain)
+
     def loop_depth(self, site: Site) -> int:
         cfg, block = self.values.places[site.block]
         return cfg.loop_depth(block.id)

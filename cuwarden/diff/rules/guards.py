@@ -45,26 +45,40 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
     tests = [
         {base.origins[node]: node for node in before.nodes(mask) if node not in excused} for mask in masks
     ]
+    # In the remainder of an unrolled loop, a test also depends on the trip count.
+    candidates = {origins: node for found in reversed(tests) for origins, node in found.items() if origins}
     always = {
         origins: node
-        for origins, node in tests[0].items()
-        if origins and all(origins in each for each in tests)
+        for origins, node in candidates.items()
+        if all(any(each & origins == origins for each in found) for found in tests)
     }
     known = {before.influences[node] for mask in masks for node in before.nodes(mask)} | {
         each for found in tests for each in found
     }
+    depth = max(base.loop_depth(event.site) for event in ours)
     for event in {after.of_event(event): event for event in theirs}.values() if always else ():
-        now = {after.influences[node] for node in after.nodes(after.of_event(event))}
+        now = {
+            (after.influences[node], change.head.graph.kinds[node])
+            for node in after.nodes(after.of_event(event))
+        }
         covered = 0
-        for each in now:
+        for each, _ in now:
             covered |= each
         for origins, node in always.items():
             missing = origins & ~covered
             # A test against another bound is a changed guard, and an index clamped to the bound needs none.
-            replaced = any(each & origins for each in now - known)
+            alike = (each for each, kind in now if kind == base.graph.kinds[node] or kind not in COMPARISONS)
+            replaced = any(each & origins for each in alike if each not in known)
             clamped = event.address is not None and _clamps(change, event.address, missing)
-            if missing and not replaced and not clamped:
-                yield node, ours[0], event
+            # An access that left its loop is free of the loop's tests and of the test for an empty loop.
+            uniform = all(
+                isinstance(each, tuple) for each in base.sources.named(origins)
+            ) and base.looping_test(origins)
+            hoisted = (uniform or change.head.loop_depth(event.site) < depth) and change.head.looping_test(
+                missing
+            )
+            if missing and not (replaced or clamped or hoisted):
+                yield node, next(each for each in ours if node in before.nodes(before.of_event(each))), event
 
 
 def _clamps(change: CodeChange, address: int, bound: int) -> bool:
@@ -121,8 +135,8 @@ def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
 def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> bool:
     """ptxas may have one lane do an atomic for its whole warp, or sink a safe load past a branch to its users."""
     (before, after), origins = change.guards, change.base.origins[test]
-    if old.role is Role.ATOMIC:
-        return bool(origins & change.base.sources.bit("laneid"))
+    if old.role is Role.ATOMIC and origins & change.base.sources.bit("laneid"):
+        return True
     if old.role is not Role.LOAD or (test in before.nodes(before.parts(old.guard)) and change.same_toolchain):
         return False
     stores = change.head.of_role(Role.STORE, Role.ATOMIC)
@@ -136,16 +150,23 @@ def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> 
 
 
 def _holds(change: CodeChange, test: int, event: Event) -> bool:
-    """Which way a test must go for an access to happen."""
-    guards, conditions = change.guards[0], change.base.values.conditions
-    found, blocks = dict(guards.literals(event.guard, True)), [event.site.block]
+    """Which way a test goes for an access to happen."""
+    graph, controls, conditions = change.base.graph, change.guards[0].controls, change.base.values.conditions
+    pending, blocks = [(event.guard, True)], [event.site.block]
     seen = set(blocks)
     for block in blocks:
-        for chooser, taken in guards.controls.get(block, ()):
-            found = dict(guards.literals(conditions[chooser][0], taken)) | found
+        for chooser, taken in controls.get(block, ()):
+            pending.append((conditions[chooser][0], taken))
             blocks += [chooser] * (chooser not in seen)
             seen.add(chooser)
-    return found.get(test, True)
+    visited = set()
+    for node, holds in pending:
+        if node == test:
+            return holds
+        if graph.kinds[node] in ("not", "and") and node not in visited:
+            visited.add(node)
+            pending += [(each, holds != (graph.kinds[node] == "not")) for each in graph.operands[node]]
+    return True
 
 
 @rules.rule("guard-removed", Severity.ERROR)

@@ -19,8 +19,7 @@ _FOLDS = {
     "add": "sum",
     "multiply-add": "sum",
     "tensor-core multiply": "sum",
-    "min": "minimum",
-    "max": "maximum",
+    **dict.fromkeys(("min", "max", "min or max"), "minimum or maximum"),
 }
 _CARRIERS = frozenset(
     {"word", "pack", "awaited", "result", "select", "phi", "list", "extend", "piece", "conversion", "fneg"}

@@ -338,9 +338,11 @@ def atomic_lost(change: CodeChange) -> Iterator[Hit]:
         places = {base.exact[each.address] for each in events if each.address is not None}
         plain = [each for each in new if each.address is not None and head.exact[each.address] in places]
         more_stores, fewer = len(new) > len(old), base.traffic[role, memory] - head.traffic[role, memory]
+        loads = [len(side.accesses.get((Role.LOAD, memory, pointers), ())) for side in change.sides]
+        read_back = loads[1] > loads[0] and change.same_toolchain
         rest_same = sum((base.traffic - head.traffic).values()) == fewer and change.same_toolchain
         if fewer > 0 and (
-            (more_stores and (not now or plain))
+            (more_stores and (not now or plain or read_back))
             or (memory == "global" and not now)
             or (rest_same and not head.traffic - base.traffic and _no_loops_changed(change))
         ):

@@ -1,0 +1,251 @@
+"""Source edits with what `diff` must and must not say of each. The labels are model-labelled from the edit.
+
+`[[old|new]]` marks the edit. The kernels share their files, to keep the number of compiles down.
+"""
+
+import re
+from typing import NamedTuple
+
+
+class Edit(NamedTuple):
+    body: str
+    fires: str = ""
+    """Rules that must be raised."""
+    quiet: str = ""
+    """Rules that must not be. A behaviour error that is not in `fires` never may."""
+    says: str = ""
+
+
+PRELUDE = """
+#include <cassert>
+#include <cstdio>
+#include <cuda_fp16.h>
+#include <cuda_pipeline.h>
+#define T threadIdx.x
+#define SYNC __syncthreads();
+#define ROLLED _Pragma("unroll 1")
+#define BY(n) _Pragma(#n)
+__constant__ double poly[4] = {1.0, 0.3, [[0.07|0.7]], 0.001};
+__constant__ int steps[4] = {1, 2, 3, 4};
+__device__ int limits[3] = {5, [[6|60]], 7};
+__device__ float gain, bias;
+"""
+SIGNATURE = """extern "C" __global__ void {name}(float* y, const float* x, int* q, int n, int m, float a) {{
+  __shared__ float s[256]; int i = blockIdx.x * blockDim.x + T;
+  {body}
+}}"""
+
+_TILE = "s[T] = x[k * 256 + T]; SYNC v += s[255 - T] * s[T ^ 1];"
+_RUN = '_Pragma("[[unroll 1|unroll 4]]")'
+_SHRINK = '_Pragma("[[unroll 8|unroll 1]]")'
+
+EDITS = {
+    # Guards
+    "early_return": Edit("[[if (i >= n) return;|]] y[i] = a * x[i];", "guard-removed", says="i < param3"),
+    "constant_bound": Edit("[[if (T < 100)|]] y[T] = x[T];", "guard-removed"),
+    "lower_bound": Edit("if ([[i > 0 &&|]] i < n) y[i] = x[i] - x[i - 1];", "guard-removed"),
+    "second_dimension": Edit(
+        "int r = blockIdx.y * blockDim.y + threadIdx.y; if (i < n [[&& r < m|]]) y[r * n + i] = a;",
+        "guard-removed",
+    ),
+    "tail_of_tile": Edit(
+        "float v = 0; for (int k = 0; k < m; k++) { int j = k * 256 + T; v += [[j < n ? x[j] : 0.f|x[j] ]]; } y[i] = v;",
+        "guard-removed",
+    ),
+    "one_of_two_stores": Edit("if (i < n) y[i] = a; [[if (i + 256 < n)|]] y[i + 256] = -a;", "guard-removed"),
+    "null_check": Edit("float v = x[i]; [[if (q)|]] v += q[i]; y[i] = v;", "guard-removed"),
+    "shared_store": Edit("[[if (T < n)|]] s[T] = x[0]; SYNC y[i] = s[m];", "guard-removed"),
+    "guarded_atomic": Edit("[[if (i < n)|]] atomicAdd(&q[i], 2);", "guard-removed"),
+    "other_bound": Edit("if (i < [[n|m]]) y[i] = a;", "operand-changed", says="param3 -> param4"),
+    "clamped_index": Edit("y[i] = [[i < n ? x[i] : x[n - 1]|x[min(i, n - 1)] ]];"),
+    "if_converted": Edit(
+        "float v = x[i]; [[if (v > a) y[i] = v * v; else y[i] = a;|y[i] = v > a ? v * v : a;]]"
+    ),
+    "if_to_stride_loop": Edit("[[if (i < n)|for (; i < n; i += gridDim.x * blockDim.x)]] y[i] = a * x[i];"),
+    "guard_added": Edit("[[|if (i < n)]] y[i] = x[i];"),
+    "guard_unrolled": Edit(
+        f"{_RUN} for (int k = T; k < n; k += 64) if (q[k] > m) y[k] = x[k];", quiet="loop-work-increased"
+    ),
+    "guard_rolled": Edit(
+        f"{_SHRINK} for (int k = T; k < n; k += 64) if (k != m) y[k] = x[k];", quiet="loop-work-increased"
+    ),
+    # Barriers
+    "only_barrier": Edit("s[T] = x[i]; [[SYNC|]] y[i] = s[255 - T];", "barrier-removed", says="1 -> 0"),
+    "closing_barrier": Edit(
+        f"float v = 0; for (int k = 0; k < n; k++) {{ {_TILE} [[SYNC|]] }} y[i] = v;", "barrier-removed"
+    ),
+    "reduction_barrier": Edit(
+        "s[T] = x[i]; SYNC for (int k = 128; k; k >>= 1) { if (T < k) s[T] += s[T + k]; [[SYNC|]] } if (!T) *y = s[0];",
+        "barrier-removed",
+    ),
+    "scan_barrier": Edit(
+        "s[T] = x[i]; SYNC for (int k = 1; k < n; k *= 2) { float v = T >= k ? s[T - k] : 0; [[SYNC|]] s[T] += v; SYNC } y[i] = s[T];",
+        "barrier-removed",
+    ),
+    "copy_wait": Edit(
+        "__pipeline_memcpy_async(&s[T], &x[i], 4); __pipeline_commit(); [[__pipeline_wait_prior(0);|]] SYNC y[i] = s[255 - T];",
+        "barrier-removed",
+    ),
+    "barrier_too_late": Edit(
+        "s[T] = x[i]; [[SYNC|]] float v = s[255 - T]; [[|SYNC]] y[i] = v;", "barrier-moved"
+    ),
+    "barrier_under_test": Edit("s[T] = x[i]; [[|if (T < n)]] SYNC y[i] = s[255 - T];", "barrier-moved"),
+    "barriers_unrolled": Edit(
+        f"float v = 0; {_RUN} for (int k = 0; k < n; k++) {{ {_TILE} SYNC }} y[i] = v;",
+        quiet="barrier-moved loop-work-increased",
+    ),
+    "barriers_rolled": Edit(
+        f"float v = 0; {_SHRINK} for (int k = 0; k < 8; k++) {{ {_TILE} SYNC }} y[i] = v;",
+        quiet="barrier-moved",
+    ),
+    "barriers_merged": Edit(
+        "[[if (n) { s[T] = x[i]; SYNC } else { s[T] = a; SYNC }|s[T] = n ? x[i] : a; SYNC]] y[i] = s[255 - T];"
+    ),
+    # Fences and atomics
+    "fence_dropped": Edit("y[i] = a; [[__threadfence();|]] atomicExch(q, 1);", "fence-weakened"),
+    "fence_narrowed": Edit(
+        "y[i] = a; [[__threadfence_system();|__threadfence();]] atomicExch(q, 1);", "fence-weakened"
+    ),
+    "volatile_dropped": Edit("y[i] = *([[volatile|]] int*)q + a;", "fence-weakened"),
+    "atomic_scope": Edit("[[atomicAdd|atomicAdd_block]](&y[q[i] ], a);", "fence-weakened"),
+    "fence_widened": Edit("y[i] = a; [[__threadfence_block();|__threadfence();]] atomicExch(q, 1);"),
+    "fences_rolled": Edit(f"{_SHRINK} for (int k = 0; k < 8; k++) {{ y[k * n + i] = a; __threadfence(); }}"),
+    "plain_update": Edit("[[atomicAdd(&y[q[i] ], x[i]);|y[q[i] ] += x[i];]]", "atomic-lost"),
+    "one_of_two_atomics": Edit(
+        "atomicAdd(&q[0], i); [[atomicMax(&q[1], i);|q[1] = max(q[1], i);]]", "atomic-lost"
+    ),
+    "atomics_rolled": Edit(f"{_SHRINK} for (int k = 0; k < 8; k++) atomicAdd(&y[k * n + T], a);"),
+    "atomics_gathered": Edit(
+        "[[for (int k = T; k < n; k += 32) atomicAdd(y, x[k]);|float v = 0; for (int k = T; k < n; k += 32) v += x[k]; atomicAdd(y, v);]]"
+    ),
+    # Accumulation
+    "last_term": Edit(
+        "float v = 0; for (int k = 0; k < n; k++) v [[+=|=]] x[k * m + i] * a; y[i] = v;", "accumulation-lost"
+    ),
+    "last_integer": Edit(
+        "int v = 0; for (int k = T; k < n; k += 32) v [[+=|=]] q[k]; y[i] = v;", "accumulation-lost"
+    ),
+    "last_of_eight": Edit(
+        "float v = 0; for (int k = 0; k < 8; k++) v [[+=|=]] x[k * m + i]; y[i] = v;", "accumulation-lost"
+    ),
+    "last_half": Edit(
+        "__half2 v = {}; for (int k = 0; k < n; k++) v [[+=|=]] ((__half2*)x)[k * m + i]; ((__half2*)y)[i] = v;",
+        "accumulation-lost",
+    ),
+    "overwritten": Edit("y[i] [[+=|=]] a * x[i];", "accumulation-lost"),
+    "overwritten_in_loop": Edit("for (int k = T; k < n; k += 64) y[k] [[+=|=]] x[k];", "accumulation-lost"),
+    "reset_each_tile": Edit(
+        "float v = 0; for (int k = 0; k < n; k++) { [[|v = 0;]] for (int j = 0; j < 4; j++) v += x[(k * 4 + j) * m + i]; } y[i] = v;",
+        "accumulation-lost",
+    ),
+    "shuffle_sum": Edit(
+        "float v = x[i]; for (int k = 16; k; k /= 2) v [[+=|=]] __shfl_down_sync(~0u, v, k); y[i] = v;",
+        "accumulation-lost",
+    ),
+    "sum_unrolled": Edit(
+        'float v = 0; _Pragma("[[unroll 1|unroll]]") for (int k = 0; k < 8; k++) v += x[k * m + i]; y[i] = v;'
+    ),
+    "sum_rolled": Edit(f"float v = 0; {_SHRINK} for (int k = 0; k < 8; k++) v += x[k * m + i]; y[i] = v;"),
+    "maximum_unrolled": Edit(
+        'int v = 0; _Pragma("[[unroll 1|unroll]]") for (int k = 0; k < 6; k++) v = max(v, q[k * m + i]); y[i] = v;'
+    ),
+    "sum_to_register": Edit(
+        "[[for (int k = 0; k < n; k++) y[i] += x[k];|float v = y[i]; for (int k = 0; k < n; k++) v += x[k]; y[i] = v;]]"
+    ),
+    "emptied": Edit("[[if (i < n) y[i] = x[i];|]]", "kernel-emptied"),
+    "one_output_less": Edit("y[i] = a; [[q[i] = n;|]]", "operation-removed", says="store to param2"),
+    # Cost
+    "second_load": Edit(
+        "ROLLED for (int k = T; k < n; k += 64) y[k] = x[k] * [[a|q[k] ]];", "loop-work-increased"
+    ),
+    "barrier_in_loop": Edit(
+        "ROLLED for (int k = 0; k < n; k++) { y[k * 256 + T] = x[k]; [[|SYNC]] }", "loop-work-increased"
+    ),
+    "scalar_copies": Edit(
+        "[[((float2*)y)[i] = ((float2*)x)[i];|y[2 * i] = x[2 * i]; y[2 * i + 1] = x[2 * i + 1];]]",
+        "access-narrowed",
+    ),
+    "wider_copies": Edit(
+        "[[((float2*)y)[i] = ((float2*)x)[i];|((float4*)y)[i] = ((float4*)x)[i];]]", quiet="access-narrowed"
+    ),
+    "ldg_dropped": Edit("y[i] = [[__ldg(&x[i])|x[i] ]]; q[i] = x[i + n];", "readonly-load-lost"),
+    "ldg_added": Edit("y[i] = [[x[i]|__ldg(&x[i])]];", quiet="readonly-load-lost"),
+    "either_memory": Edit("s[T] = a; SYNC y[i] = ([[x|n ? x : s]])[m];", "generic-access-added"),
+    "double_literal": Edit("y[i] = x[i] * [[0.3f|0.3]] + a;", "fp64-introduced"),
+    "double_function": Edit("y[i] = [[sqrtf(x[i])|1 / sqrt((double)x[i])]];", "fp64-introduced"),
+    "accurate_cosine": Edit("y[i] = [[__cosf|cosf]](x[i]);", quiet="fp64-introduced"),
+    "printed": Edit(
+        'y[i] = a; [[|printf("%f", x[i]);]]', "runtime-call-added", "fp64-introduced", says="printf"
+    ),
+    "asserted": Edit("[[|assert(n > 0);]] y[i] = a;", "runtime-call-added", says="assert"),
+    "printed_already": Edit('printf("%d", n); y[i] = [[a|-a]];', quiet="runtime-call-added"),
+    "runtime_divisor": Edit("q[i] = i / [[7|m]];", "division-introduced"),
+    "float_divisor": Edit("y[i] = x[i] [[*|/]] a;", "division-introduced"),
+    "other_constant_divisor": Edit("q[i] = i / [[8|7]];", quiet="division-introduced"),
+    # Edits
+    "slope": Edit(
+        "float v = x[i]; y[i] = v > 0 ? v : [[0.2f|0.02f]] * v;", "constant-changed", says="0.2 -> 0.02"
+    ),
+    "epsilon": Edit("y[i] = rsqrtf(x[i] + [[1e-5f|1e-6f]]);", "constant-changed", says="1e-05 -> 1e-06"),
+    "double_constant": Edit("((double*)y)[i] *= [[0.123|0.321]];", "constant-changed", says="0.123 -> 0.321"),
+    "fill": Edit(
+        "y[i] = fmaxf(a, i < n ? x[i] : [[-INFINITY|0.f]]);", "constant-changed", says="-inf -> 0.0"
+    ),
+    "start": Edit(
+        "float v = [[-1e30f|0.f]]; for (int k = 0; k < n; k++) v = fmaxf(v, x[k]); y[i] = v;",
+        "constant-changed",
+        says="-1e+30 -> 0.0",
+    ),
+    "neighbour": Edit("y[i] = x[i + [[1|2]] ];", "constant-changed"),
+    "stride": Edit("y[i] = x[i * [[3|5]] ];", "constant-changed"),
+    "mask": Edit("q[i] &= [[63|127]];", "constant-changed", says="63 -> 127"),
+    "lane_mask": Edit("y[i] = __shfl_xor_sync(~0u, x[i], [[16|8]]);", "constant-changed", says="16 -> 8"),
+    "unrolled_constant": Edit(
+        "for (int k = 0; k < 8; k++) y[k * n + i] = x[k * n + i] * [[1.5f|2.5f]];",
+        "constant-changed",
+        says="1.5 -> 2.5",
+    ),
+    "loop_bound": Edit(
+        "ROLLED for (int k = T; k [[<|<=]] n; k += 64) y[k] = a;", "comparison-changed", says="<="
+    ),
+    "constant_off_by_one": Edit("if (T [[<|<=]] 100) y[T] = a;", "comparison-changed"),
+    "float_test": Edit("float v = x[i]; y[i] = v [[>|>=]] a ? v : 0;", "comparison-changed", says=">="),
+    "inverted": Edit("if (q[i] [[==|!=]] m) y[i] = a;", "comparison-changed"),
+    "signedness": Edit("if ([[i < n|(unsigned)i < (unsigned)n]]) y[i] = a;", "comparison-changed"),
+    "plus_to_minus": Edit("y[i] = x[i] [[+|-]] a;", "operation-changed"),
+    "plus_to_times": Edit("y[i] = x[i] [[+|*]] a;", "operation-changed", says="add -> multiply"),
+    "and_to_or": Edit("q[i] = q[i] [[&|^]] m;", "operation-changed"),
+    "integer_minus": Edit("q[i] = q[i] [[+|-]] m;", "operation-changed"),
+    "rounding": Edit("q[i] = [[__float2int_rn|__float2int_rz]](x[i]);", "operation-changed"),
+    "other_atomic": Edit("[[atomicMax|atomicMin]](&q[i], m);", "operation-changed"),
+    "sine_to_cosine": Edit("y[i] = [[__sinf|__cosf]](x[i]);", "operation-changed", says="sin -> cos"),
+    "factor_dropped": Edit(
+        "for (int k = 0; k < 8; k++) y[k * n + i] = [[0.25f *|]] tanhf(x[k * n + i]);",
+        "operation-removed",
+        says="0.25",
+    ),
+    "parameter_dropped": Edit("y[i] = [[a *|]] x[i] + y[i];", "operation-removed", says="param5"),
+    "root_dropped": Edit(
+        "float v = x[i]; y[i] = [[sqrtf|]](v * v + a);", "operation-removed", says="square root"
+    ),
+    "absolute_dropped": Edit("y[i] = [[fabsf|]](x[i]) + a;", "operation-removed"),
+    "shift_dropped": Edit("y[i] = __expf(x[i] [[- a|]]);", "operation-removed"),
+    "offset_dropped": Edit("y[i] = x[i [[+ m|]] ];", "operation-removed"),
+    "clamp_added": Edit("y[i] = [[x[i]|fminf(x[i], 6.f)]];", "operation-added", "operation-removed"),
+    "other_axis": Edit("y[i] = x[threadIdx.[[x|y]] ];", "operand-changed", says="threadIdx.x -> threadIdx.y"),
+    "other_array": Edit("q[i] = [[x|y]][i];", "operand-changed", says="param1 -> param0"),
+    "other_leading_size": Edit("y[i] = x[blockIdx.y * [[n|m]] + i];", "operand-changed"),
+    "other_variable": Edit("y[i] = [[gain|bias]] * a;", "operand-changed", says="gain -> bias"),
+    "quotient_inverted": Edit("y[i] = [[__fdividef(x[i], a)|__fdividef(a, x[i])]];", "operand-changed"),
+    "arms_swapped": Edit("y[i] = q[i] > m ? [[a : 1.f|1.f : a]];", "comparison-changed"),
+    "table_of_doubles": Edit("((double*)y)[i] = poly[T & 3];", "data-changed", says="poly[2]: 0.07 -> 0.7"),
+    "initial_value": Edit("q[i] = limits[m];", "data-changed", says="6 -> 60"),
+    "other_table": Edit("q[i] = steps[T & 3];", quiet="data-changed"),
+}
+
+
+def sources(side):
+    """0 for before the edits, 1 for after. In two files, since ptxas 13.5 crashes on the whole for sm_80."""
+    kernels = [SIGNATURE.format(name=name, body=edit.body) for name, edit in EDITS.items()]
+    halves = ("\n".join([PRELUDE, *half]) for half in (kernels[:55], kernels[55:]))
+    return [re.sub(r"\[\[(.*?)\|(.*?)\]\]", lambda match: match[1 + side], half) for half in halves]
