@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from cuwarden.cli import diff, reading
+from cuwarden.cli import audit, baselines, corpus, diff, harden, reading, run, time
 from cuwarden.errors import CuwardenError
 from cuwarden.version import __version__
 
@@ -23,13 +23,27 @@ def cli() -> None:
     """Static analysis of NVIDIA GPU code, with no GPU.
 
     A PATH is PTX, a SASS listing, a cubin, a fatbin, a host object, archive, library or executable, a wheel, a
-    folder of these, or a .cu file.
+    snapshot, a folder of these, or a .cu file.
 
     Exit codes: 0 passed, 1 a gate failed, 2 could not check.
     """
 
 
-for command in (reading.inspect, reading.cfg, diff.diff, reading.extract, reading.doctor):
+for command in (
+    reading.inspect,
+    reading.cfg,
+    reading.extract,
+    reading.doctor,
+    diff.diff,
+    baselines.snapshot,
+    baselines.check,
+    baselines.explain,
+    audit.audit,
+    harden.harden,
+    run.run,
+    time.time,
+    corpus.corpus,
+):
     cli.add_command(command)
 
 
