@@ -406,3 +406,26 @@ def test_profiles():
     assert audit(path, profile="forward").summary["profile-excluded"] == 4
     with pytest.raises(cuwarden.UsageError, match="backward"):
         audit(path, profile="returns")
+
+
+RECAST = """
+#define OP __device__ __noinline__
+OP int op_add(int a, int b) { return a + b; }
+OP int op_mul(int a, int b) { return a * b; }
+OP float halve(float x) { return x * .5f; }
+OP float scale(float x, float y) { return x * y; }
+__device__ void *untyped[2] = {(void *)op_add, (void *)op_mul};
+__device__ float (*unary)(float) = halve, (*binary)(float, float) = scale;
+#define K extern "C" __global__ void
+K k_store() { untyped[0] = (void *)unary; untyped[1] = (void *)binary; }
+K k_one(float *o, int i) { o[0] = ((float (*)(float))untyped[i & 1])(o[1]); }
+K k_two(float *o, int i) { o[0] = ((float (*)(float, float))untyped[i & 1])(o[1], 3.f); }
+"""
+
+
+@pytest.mark.parametrize(("arch", "mode"), LINKED_BUILDS)
+def test_a_table_may_receive_a_function_of_another_type(arch, mode):
+    result = audit(build(RECAST, arch, mode))
+    assert "halve" in targets(one(result, "call", "k_one"))
+    assert "scale" in targets(one(result, "call", "k_two"))
+    assert "halve" not in targets(one(result, "call", "k_two"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import WordCode, prefetch
+from cuwarden.program.sites.arguments import least_passed, most_taken
 from cuwarden.program.sites.definitions import Load, Source, above, slot_offset
 from cuwarden.program.sites.model import (
     Exposure,
@@ -213,7 +214,8 @@ class Recovery:
     ) -> Collection[Target]:
         """The host and any kernel may overwrite a table, so its initial contents give only its type.
 
-        A function whose address is taken only in code may have been cast to anything, and is kept.
+        Even that may be `void *`, so a function of another type is ruled out only if the call also passes more
+        arguments than it takes.
         """
         pointers = self.program.pointers
         assert isinstance(address.base, int)
@@ -226,9 +228,11 @@ class Recovery:
         virtual = {*pointers.other_slots(place.section, loaded.handles, None)}
         virtual = virtual if virtual.isdisjoint(entries) else set()
         typed = pointers.initial(place.section, loaded.handles)
-        return virtual | {
-            each for each in candidates if each in typed and parameters(each.function) not in {None, *types}
-        }
+        others = [each for each in candidates if each in typed and parameters(each.function) not in types]
+        taken = {each: count for each in others if (count := most_taken(each.function)) is not None}
+        reader = self.program.text(place.section) if taken else None
+        passed = least_passed(reader, self.program.paths(place.section), place.offset) if reader else 0
+        return virtual | {each for each, count in taken.items() if count < passed}
 
     def _return(self, site: Recovered, source: Source) -> Recovered:
         program, place = self.program, site.place
