@@ -11,19 +11,14 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from cuwarden.diff.values.graph import COMMUTATIVE, MERGES
 from cuwarden.diff.values.model import EXIT, Region, Role, Values
+from cuwarden.diff.values.partition import refine
 
-_MOST_ROUNDS = 200
-"""A round splits merges one step further along a chain of them. Real kernels settle within twenty."""
 _ORDERED = frozenset(role.value for role in Role)
-
-
-class OutOfRounds(Exception):
-    """The comparison did not settle."""
 
 
 class Shape:
@@ -32,8 +27,8 @@ class Shape:
     def __init__(self, values: Values) -> None:
         self.values = values
         self.numbers: dict[int, int] = {}
-        self.edges: dict[tuple[int, int | None], tuple[int, int]] = {}
-        """For the last edge of each arm: the region's number and the arm's."""
+        self.edges: dict[tuple[int, int | None], list[int]] = {}
+        """For the last edge of an arm: the region's number, then those of all its arms that end so."""
         self.arms: list[tuple[int, ...]] = []
         self.conditions: list[int | None] = []
         self._joins = Counter(arm for region in values.regions.values() for arm in region.arms)
@@ -58,7 +53,7 @@ class Shape:
             targets = []
             for index, arm in enumerate(arms):
                 source, target = self._through_empty(region, arm)
-                self.edges.setdefault((source, target), (len(self.arms), index))
+                self.edges.setdefault((source, target), [len(self.arms)]).append(index)
                 targets.append(self._number(target))
             self.arms.append((*targets, *map(self._number, region.callees)))
             self.conditions.append(condition)
@@ -102,7 +97,7 @@ class Shape:
         sources = values.sources[node]
         fixed = len(operands) - len(sources)
         ways = [
-            self.edges.get((block, target), (-1, -1))
+            tuple(self.edges.get((block, target), ()))
             if target is not None
             else (self.numbers.get(values.region_of[block], -1), -1)
             for block, target in sources
@@ -111,77 +106,72 @@ class Shape:
         return tuple(way for way, _ in arriving), (*operands[:fixed], *(operand for _, operand in arriving))
 
 
-@dataclass(frozen=True, slots=True)
-class _Program:
-    """A side's live nodes, ready for colouring."""
+@dataclass(slots=True)
+class _Joint:
+    """The live nodes of both sides. Nodes that are plainly the same are entered once."""
 
-    plain: list[tuple[int, int, tuple[int, ...], bool]]
-    merges: list[tuple[int, int, tuple[int, ...]]]
-    colours: list[int]
+    ordered: bool
+    classes: list[int] = field(default_factory=list)
+    operands: list[tuple[int, ...]] = field(default_factory=list)
+    commutative: set[int] = field(default_factory=set)
+    merges: list[int] = field(default_factory=list)
+    _labels: dict[Hashable, int] = field(default_factory=dict)
+    _entered: dict[Hashable, int] = field(default_factory=dict)
 
+    def enter(self, shape: Shape) -> dict[int, int]:
+        """Gives each node's place. Its class is that which it has if all merges at one point are equal."""
+        graph, classes, labels, places = shape.values.graph, self.classes, self._labels, dict[int, int]()
+        merges: list[tuple[int, tuple[int, ...]]] = []
+        for node in shape.live:
+            kind, detail, operands = graph.kinds[node], graph.details[node], graph.operands[node]
+            place = len(classes)
+            if kind in MERGES:
+                ways, operands = shape.merge_operands(node)
+                merges.append((place, operands))
+                label: Hashable = kind, shape.number_of(operands[0]), ways, len(operands)
+                inputs: tuple[int, ...] = ()
+            else:
+                if kind == "region":
+                    detail = shape.number_of(node)
+                elif not self.ordered and kind in _ORDERED:
+                    operands = operands[1:]
+                inputs = tuple([places[each] for each in operands])
+                if (known := self._entered.setdefault((kind, detail, inputs), place)) != place:
+                    places[node] = known
+                    continue
+                found = [classes[each] for each in inputs]
+                if kind in COMMUTATIVE:
+                    self.commutative.add(place)
+                    found.sort()
+                label = kind, detail, tuple(found)
+            places[node] = place
+            classes.append(labels.setdefault(label, len(labels)))
+            self.operands.append(inputs)
+        for place, operands in merges:
+            self.operands[place] = tuple([places[each] for each in operands])
+            self.merges.append(place)
+        return places
 
-def _program(shape: Shape, labels: dict[Hashable, int], ordered: bool) -> _Program:
-    graph = shape.values.graph
-    program = _Program([], [], [0] * len(graph.kinds))
-    for node in shape.live:
-        kind, detail, operands = graph.kinds[node], graph.details[node], graph.operands[node]
-        if kind in MERGES:
-            ways, operands = shape.merge_operands(node)
-            point = shape.number_of(operands[0])
-            program.merges.append((node, labels.setdefault((kind, point, ways), len(labels)), operands))
-            continue
-        if kind == "region":
-            detail = shape.number_of(node)
-        elif kind in _ORDERED and not ordered:
-            operands = operands[1:]
-        program.plain.append(
-            (node, labels.setdefault((kind, detail), len(labels)), operands, kind in COMMUTATIVE)
-        )
-    return program
-
-
-def _signature(shape: Shape, colours: list[int], ordered: bool) -> Hashable:
-    events = [
-        sorted(colours[event.node] for event in shape.values.regions[head].events) for head in shape.order
-    ]
-    conditions = tuple(None if each is None else colours[each] for each in shape.conditions)
-    return conditions, tuple(map(tuple, events)) if ordered else tuple(
-        sorted(each for group in events for each in group)
-    )
+    def signature(self, shape: Shape, places: dict[int, int]) -> object:
+        classes, regions = self.classes, shape.values.regions
+        events = [
+            sorted([classes[places[each.node]] for each in regions[head].events]) for head in shape.order
+        ]
+        conditions = [None if each is None else classes[places[each]] for each in shape.conditions]
+        return conditions, events if self.ordered else sorted(itertools.chain.from_iterable(events))
 
 
 def congruent(base: Shape, head: Shape, ordered: bool = True) -> bool:
     """Unless `ordered`, it does not matter where or in which order events happen."""
     if base.outline != head.outline:
         return False
-    labels: dict[Hashable, int] = {}
-    programs = [_program(shape, labels, ordered) for shape in (base, head)]
-    classes = [[label for _, label, _ in program.merges] for program in programs]
-    for _ in range(_MOST_ROUNDS):
-        table: dict[tuple[int, ...], int] = {}
-        for program, own in zip(programs, classes, strict=True):
-            colours = program.colours
-            for (node, _, _), colour in zip(program.merges, own, strict=True):
-                colours[node] = -1 - colour
-            for node, label, operands, commutative in program.plain:
-                found = [colours[each] for each in operands]
-                colours[node] = table.setdefault(
-                    (label, *(sorted(found) if commutative else found)), len(table)
-                )
-        if _signature(base, programs[0].colours, ordered) != _signature(head, programs[1].colours, ordered):
-            return False
-        split: dict[tuple[int, ...], int] = {}
-        count = len({colour for own in classes for colour in own})
-        classes = [
-            [
-                split.setdefault((colour, *(program.colours[each] for each in operands)), len(split))
-                for (_, _, operands), colour in zip(program.merges, own, strict=True)
-            ]
-            for program, own in zip(programs, classes, strict=True)
-        ]
-        if len(split) == count:
-            return True
-    raise OutOfRounds
+    joint = _Joint(ordered)
+    old, new = joint.enter(base), joint.enter(head)
+    if joint.signature(base, old) != joint.signature(head, new):
+        return False
+    if joint.merges:
+        refine(joint.classes, joint.operands, joint.commutative, joint.merges)
+    return joint.signature(base, old) == joint.signature(head, new)
 
 
 def reached_data(values: Values, nodes: Iterable[int]) -> dict[str, bool]:

@@ -104,9 +104,15 @@ def _same_text(base: Subject, head: Subject) -> bool:
     return len(base.instructions) == len(head.instructions) and all(
         old.offset == new.offset
         and old.targets == new.targets
-        and (old.statement is new.statement or text(old) == text(new))
+        and (old.statement is new.statement or old.statement == new.statement or text(old) == text(new))
         for old, new in zip(base.instructions, head.instructions, strict=True)
     )
+
+
+def _same_nodes(base: Subject, head: Subject) -> bool:
+    """Even those that no result seems to depend on. The same text makes its nodes in the same order."""
+    old, new = base.values.graph, head.values.graph
+    return (old.kinds, old.details, old.operands) == (new.kinds, new.details, new.operands)
 
 
 def _hidden_bits(base: Subject, head: Subject) -> int:
@@ -157,6 +163,7 @@ def _of_equal_graphs(base: Subject, head: Subject) -> Decision:
         same_text
         and not bits
         and base.resources == head.resources
+        and _same_nodes(base, head)
         and _same_data(base, head, everything=True)
     ):
         return decided(Verdict.IDENTICAL, "the same instructions and data")
@@ -212,15 +219,12 @@ def _skeleton(shape: Shape) -> Counter[int]:
 
 
 def decide(base: Subject, head: Subject) -> Decision:
-    try:
-        if equivalence.congruent(base.shape, head.shape):
-            return _of_equal_graphs(base, head)
-        if equivalence.congruent(base.shape, head.shape, ordered=False):
-            return Decision(
-                Verdict.STRUCTURAL, "the same operations, with one moved across a dependency", reordered=True
-            )
-    except equivalence.OutOfRounds:
-        return Decision(Verdict.UNKNOWN, "the proof of equivalence ran out of rounds")
+    if equivalence.congruent(base.shape, head.shape):
+        return _of_equal_graphs(base, head)
+    if equivalence.congruent(base.shape, head.shape, ordered=False):
+        return Decision(
+            Verdict.STRUCTURAL, "the same operations, with one moved across a dependency", reordered=True
+        )
     if (base.attributes is None or head.attributes is None) and _same_text(base, head):
         return Decision(
             Verdict.UNKNOWN,

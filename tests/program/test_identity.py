@@ -47,11 +47,6 @@ BUILDS = {
     "plain-listing": (["-cubin", "-arch=sm_90"], []),
     "unlinked-listing": (["-cubin", "-arch=sm_90", "-rdc=true"], ["-hex"]),
 }
-KNOWN = {
-    ("float-nan-bits", "plain-listing"): [
-        pytest.mark.xfail(strict=True, reason="without -hex, nvdisasm prints every NaN alike")
-    ]
-}
 DEFAULT_BUILDS = ("ptx", "sm_90")
 
 
@@ -73,7 +68,7 @@ def built(source, build):
         pytest.param(
             edit,
             build,
-            marks=[pytest.mark.large] * (build not in DEFAULT_BUILDS) + KNOWN.get((edit, build), []),
+            marks=[pytest.mark.large] * (build not in DEFAULT_BUILDS),
         )
         for edit in EDITS
         for build in BUILDS

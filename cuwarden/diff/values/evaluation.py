@@ -12,9 +12,12 @@ from cuwarden.cfg.graph import Cfg
 from cuwarden.diff.values import ordering
 from cuwarden.diff.values.graph import Site
 from cuwarden.diff.values.model import EXIT, RETURN, Event, Place, Region, Role, Values
+from cuwarden.diff.values.nesting import Nesting
 from cuwarden.diff.values.ssa import Node, Ssa
 from cuwarden.isa.effects import Effects
 from cuwarden.isa.model import Instruction
+
+_SYNCHRONISING = frozenset({Role.BARRIER, Role.WAIT, Role.FENCE, Role.CALL, Role.OTHER})
 
 
 class Evaluation(ABC):
@@ -100,15 +103,21 @@ class Evaluation(ABC):
         address: int | None = None,
         span: ordering.Span | None = None,
         callee: str | None = None,
+        read_only: bool = False,
     ) -> int:
         """An event that `follows` the last of those kinds, and if it `blocks`, is followed by the next."""
         head = self.values.region_of[self.block]
         order, site = self._orders[head], self.graph.site
         assert site is not None
-        before = order.before_store(follows, span) if blocks else order.before(follows, span)
+        if read_only:
+            before = order.before_read_only(span)
+        else:
+            before = order.before_store(follows, span) if blocks else order.before(follows, span)
         node = self.graph.node(role.value, detail, before, self.guard, *inputs)
         if blocks:
             order.stored(follows, span, node)
+            if role in _SYNCHRONISING:
+                order.synchronised = node
         space, width = (effects.space, effects.width) if effects else (None, None)
         event = Event(node, role, site, self.guard, space, width, address, callee)
         self.values.regions[head].events.append(event)
@@ -116,7 +125,14 @@ class Evaluation(ABC):
         return node
 
     def access(
-        self, role: Role, detail: Hashable, inputs: Sequence[int], effects: Effects, bits: int, plain: bool
+        self,
+        role: Role,
+        detail: Hashable,
+        inputs: Sequence[int],
+        effects: Effects,
+        bits: int,
+        plain: bool,
+        read_only: bool,
     ) -> int:
         """A load or store whose address is its first input. Unless it is `plain`, it may touch any offset."""
         span = None
@@ -126,7 +142,10 @@ class Evaluation(ABC):
         follows = ordering.aliases(effects.space)
         if not plain:  # the lanes of a warp move a matrix together
             follows = (*follows, ordering.WARP)
-        return self.emit(role, detail, inputs, follows, role is not Role.LOAD, effects, inputs[0], span)
+        blocks = role is not Role.LOAD
+        return self.emit(
+            role, detail, inputs, follows, blocks, effects, inputs[0], span, None, read_only and not blocks
+        )
 
     # The walk
 
@@ -140,10 +159,11 @@ class Evaluation(ABC):
             self._lay_out(cfg, written)
         entries = [(None, values.calls.root), *self.escaping()]
         values.roots = [(key, values.first_block[name]) for key, name in entries if functions[name].blocks]
+        entered = {name for _, name in entries}
         for name, cfg in functions.items():
             if cfg.blocks:
                 entry = self._nodes[values.first_block[name]]
-                entry.from_outside = not entry.callers or any(name == each for _, each in entries)
+                entry.from_outside = not entry.callers or name in entered
         for block in reached:
             self._evaluate(block)
         self._ssa.close()
@@ -181,8 +201,7 @@ class Evaluation(ABC):
     def _lay_out(self, cfg: Cfg, written: dict[int, frozenset[str]]) -> None:
         values, first = self.values, self.values.first_block[cfg.name]
         rank = {block: index for index, block in enumerate(cfg.order)}
-        loops, labels = {loop.header: loop for loop in cfg.loops}, set(self.labels(cfg))
-        tangled = any(loop.irreducible for loop in cfg.loops)
+        labels, latches = set(self.labels(cfg)), dict[int, list[int]]()
         for inner in cfg.order:
             block, node = cfg.blocks[inner], self._nodes[first + inner]
             incoming = [each for each in block.predecessors if each in rank]
@@ -190,8 +209,7 @@ class Evaluation(ABC):
             node.forward = [first + each for each in incoming if rank[each] < rank[inner]]
             node.is_entry = not inner
             if len(node.forward) < len(incoming):
-                body = (written[first + each] for each in loops[inner].blocks) if inner in loops else None
-                node.varying = None if tangled or body is None else frozenset[str]().union(*body)
+                latches[inner] = [each for each in incoming if rank[each] >= rank[inner]]
             before = cfg.blocks[incoming[0]] if inner and len(incoming) == 1 else None
             transfer = before.transfer if before else None
             plain = not transfer or (
@@ -204,6 +222,10 @@ class Evaluation(ABC):
             labelled = node.is_entry or block.first in labels
             values.regions[head] = Region(self.graph.node("region", head), labelled=labelled)
             self._orders[head] = ordering.Order(self.graph, values.regions[head].node)
+        if all(cfg.dominators.dominates(header, each) for header in latches for each in latches[header]):
+            nesting = Nesting(cfg, latches, {inner: written[first + inner] for inner in cfg.order})
+            for inner in cfg.order:
+                self._nodes[first + inner].nesting = nesting
 
     def _evaluate(self, number: int) -> None:
         values, graph = self.values, self.graph

@@ -19,6 +19,7 @@ MERGES = frozenset({"phi", "returned"})
 """Their operands come by way of edges, calls or returns, and may lead back to themselves."""
 
 _MOST_TERMS = 8
+_FLOAT_BITS = {"f32": 32, "f64": 64}
 # relation: (kind, operands swapped, result negated)
 _INTEGER = {
     "lt": ("lt", False, False),
@@ -93,6 +94,10 @@ class Graph:
         if found is None:
             found = self._known[key] = self.fresh(*key)
         return found
+
+    def junk(self) -> int:
+        """What a register holds before it is written. Two are alike to the proof, but never cancel."""
+        return self.fresh("undefined", None, ())
 
     def constant(self, value: int | str) -> int:
         """Bits as an unsigned number, or the text of a literal whose bits are not known."""
@@ -208,7 +213,8 @@ class Graph:
         if kind == "eq" and type_[0] in "sub" and type_[1:].isdecimal():
             type_ = f"s{type_[1:]}"
         left, right = (right, left) if swapped else (left, right)
-        minus = [self.kinds[each] == "fneg" for each in (left, right)]
+        width = _FLOAT_BITS.get(type_[:3])
+        minus = [self.kinds[each] == "fneg" and self.details[each] == width for each in (left, right)]
         if all(minus):
             left, right = self.operands[right][0], self.operands[left][0]
         elif any(minus) and "const" not in (self.kinds[left], self.kinds[right]):

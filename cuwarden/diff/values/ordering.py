@@ -2,11 +2,13 @@
 
 An event's node names the events before it that can matter to it, so two schedules of the same work give the
 same nodes. Loads are free among themselves, and so are plain accesses to different spaces, or at different
-offsets from one pointer. All else keeps its order.
+offsets from one pointer. A load of read-only data follows only synchronisation, and stores that plainly
+write its bytes. All else keeps its order.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from cuwarden.diff.values.graph import Graph
@@ -37,21 +39,32 @@ class _Chain:
     pointer: int | None = None
     stores: dict[int, int] = field(default_factory=dict)
     """Those since `settled`, by the bytes from `pointer` that they wrote. No two overlap."""
-    joined: int | None = None
+    unjoined: list[int] = field(default_factory=list)
+    """All that an access through another pointer must follow. It makes them one, so that none is listed twice."""
+
+    def __post_init__(self) -> None:
+        self.unjoined.append(self.settled)
 
 
 class Order:
     def __init__(self, graph: Graph, region: int) -> None:
         self._graph, self._region = graph, region
-        self._chains = {name: _Chain(region) for name in EVERYTHING}
+        self._chains: dict[str, _Chain] = defaultdict(lambda: _Chain(region))
+        self.synchronised = region
+        """The last event after which other threads' writes may be seen."""
+        self._last_stores: dict[tuple[int, int], int] = {}
 
     def _join(self, nodes: set[int]) -> int:
         return nodes.pop() if len(nodes) == 1 else self._graph.node("set", None, *nodes)
 
     def _all_of(self, chain: _Chain) -> int:
-        if chain.joined is None:
-            chain.joined = self._join({chain.settled, *chain.stores.values()})
-        return chain.joined
+        if len(chain.unjoined) > 1:
+            chain.unjoined = [self._join(set(chain.unjoined))]
+        return chain.unjoined[0]
+
+    def before_read_only(self, span: Span | None) -> int:
+        stores = [self._last_stores.get((span[0], at)) for at in span[1]] if span else []
+        return self._join({self.synchronised, *(each for each in stores if each is not None)})
 
     def before(self, names: tuple[str, ...], span: Span | None = None) -> int:
         """What an access must follow. With no names, only the start of its region."""
@@ -73,10 +86,12 @@ class Order:
 
     def stored(self, names: tuple[str, ...], span: Span | None, node: int) -> None:
         """Follows `before_store`."""
+        if span and "global" in names:
+            self._last_stores.update({(span[0], at): node for at in span[1]})
         for name in names:
             chain = self._chains[name]
             if span:
                 chain.stores.update(dict.fromkeys(span[1], node))
-                chain.joined = None
+                chain.unjoined.append(node)
             else:
                 self._chains[name] = _Chain(node)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
 from typing import cast
 
 from cuwarden.cfg.graph import Cfg
@@ -11,7 +11,7 @@ from cuwarden.cfg.ptx_flow import callee_operand
 from cuwarden.diff.values import ordering, ptx_arithmetic
 from cuwarden.diff.values.evaluation import Evaluation, is_jump
 from cuwarden.diff.values.model import Place, Role, Values
-from cuwarden.diff.values.variables import Variables
+from cuwarden.diff.values.ptx_symbols import Symbols
 from cuwarden.isa.effects import Action, Effects, Space
 from cuwarden.isa.model import (
     Address,
@@ -26,8 +26,6 @@ from cuwarden.isa.model import (
     Symbol,
     symbols_in,
 )
-from cuwarden.parsers.ptx_model import Variable
-from cuwarden.program.module import Datum, Reference
 from cuwarden.program.ptx_module import PtxCode, PtxKernels, declaration
 
 _SPECIALS = {"%tid": "threadIdx", "%ctaid": "blockIdx", "%ntid": "blockDim", "%nctaid": "gridDim"}
@@ -56,65 +54,26 @@ def _role(statement: Statement, effects: Effects) -> Role:
     return Role.WARP if effects.action is Action.WARP else _ROLES.get(effects.action, Role.OTHER)
 
 
-def _datum(module: PtxKernels, variable: Variable) -> Datum:
-    items, width = (
-        variable.initializer or (),
-        max(ptx_arithmetic.type_bits(variable.type.rpartition(".")[2]) // 8, 1),
-    )
-    contents, references = bytearray(), []
-    for item in items:
-        if isinstance(item, Symbol):
-            references.append(Reference(len(contents), item.name, item.addend, item.part))
-        value = item.value if isinstance(item, Immediate) else 0
-        if isinstance(value, float) or variable.type in ("f32", "f64"):
-            bits = ptx_arithmetic.float_bits(item, 8 * width) if isinstance(item, Immediate) else None
-            value = bits or 0
-        contents += (value % (1 << 8 * width)).to_bytes(width, "little")
-    # The bytes above are for display. What decides equality is the digest, which loses nothing.
-    traits = module.value_digest(variable).hex()
-    return Datum(
-        variable.name,
-        variable.space,
-        variable.size,
-        bytes(contents).rstrip(b"\0"),
-        tuple(references),
-        traits,
-        variable.type,
-    )
-
-
 class PtxEvaluation(Evaluation):
     def __init__(self, module: PtxKernels, kernel: int) -> None:
         super().__init__(Values(module.call_graph(kernel), "ptx"))
         self._module = module
         reach = module.reach(module.names[kernel])
         self._codes = {code.function.name: code for code in reach.codes}
-        statics = {
-            each.name: each
-            for code in reach.codes
-            for each in code.function.variables
-            if each.space in ("global", "const")
-        }
-        declared = {**module.module.variables, **statics}
-        look_up = cache(lambda name: _datum(module, declared[name]) if name in declared else None)
-        self._variables = Variables(self.values, [*declared, *module.module.functions], look_up)
-        used = {each.name for each in reach.variables}
-        self._outer = [
-            each
-            for name, each in module.module.variables.items()
-            if name in used and each.space in ("shared", "local")
-        ]
+        self._symbols = Symbols(self.values, module, reach, self.entry_of)
         self._late = {name: self._late_registers(code) for name, code in self._codes.items()}
-        self._symbols: dict[tuple[str, str], int] = {}
+        self._masks: dict[tuple[str, int], list[str]] = {}
+        """Pragmas that say which bytes of the next load are used. The others may hold anything."""
+        for name, code in self._codes.items():
+            for offset, text in code.function.pragmas:
+                self.graph.node("pragma", (offset, text))  # so that moving a hint is no longer identical
+                if "used_bytes_mask" in text:
+                    self._masks.setdefault((name, offset), []).append(text)
         for index, parameter in enumerate(reach.codes[0].function.parameters):
             self.values.parameter_sizes[index] = parameter.size or 0
         self.values.extras = tuple(sorted(_conventions(code) for code in reach.codes[1:]))
         if any(each.space == "reg" for each in module.module.variables.values()):
             self.values.doubts.append("functions share registers declared outside them")
-        if len(statics) < sum(
-            each.space in ("global", "const") for code in reach.codes for each in code.function.variables
-        ):
-            self.values.doubts.append("two functions declare variables of one name")
 
     @property
     def _code(self) -> PtxCode:
@@ -167,51 +126,23 @@ class PtxEvaluation(Evaluation):
         return [name for name in direct or () if name in self._codes]
 
     def escaping(self) -> Sequence[tuple[Hashable, str]]:
-        direct = {call.callee for call in self.values.calls.calls if not call.indirect}
-        found = (
-            name for name in list(self._codes)[1:] if name not in direct or name in self._module.address_taken
+        if len(self._codes) == 1:
+            return ()
+        calls = self.values.calls.calls
+        direct = {call.callee for call in calls if not call.indirect}
+        direct -= {*self._module.address_taken, *(call.callee for call in calls if call.indirect)}
+        found = (name for name in list(self._codes)[1:] if name not in direct)
+        return sorted(
+            ((self._symbols.lasting(name), _conventions(self._codes[name])), name) for name in found
         )
-        return sorted((self._variables.lasting(name), name) for name in found)
 
     def initial(self, cfg: Cfg, register: str) -> int:
         parameters = [each.name for each in self._codes[cfg.name].function.parameters]
         if register in parameters:
             return self.graph.node("argument", parameters.index(register), self.entry_of(cfg.name))
-        return self.graph.undefined
+        return self.graph.junk()
 
     # Operands
-
-    def _symbol(self, name: str) -> int:
-        graph, function, key = self.graph, self._code.function, (self.cfg.name, name)
-        if key not in self._symbols:
-            variable, owner = self._code.variables.get(name), self.entry_of(self.cfg.name)
-            mentioned = set(self._code.mentions)
-            peers = (
-                [each for each in function.variables if each.name in mentioned] if variable else self._outer
-            )
-            variable = variable or self._module.module.variables.get(name)
-            if variable and variable in function.parameters:
-                index = function.parameters.index(variable)
-                is_kernel = self.cfg.name == self.values.calls.root
-                node = (
-                    graph.node("parameter", (index, None))
-                    if is_kernel
-                    else graph.node("argument", index, owner)
-                )
-            elif variable and variable.space in ("shared", "local"):
-                index = [each.name for each in peers if each.space == variable.space].index(name)
-                node = graph.node(
-                    "private",
-                    (variable.space, index, declaration(variable)),
-                    *[owner] * (peers is not self._outer),
-                )
-            elif variable and variable.space == "param":
-                self.values.doubts.append("the address of a call's parameter is taken")
-                node = graph.undefined
-            else:
-                node = self._variables.address(self._module.module.aliases.get(name, name))
-            self._symbols[key] = node
-        return self._symbols[key]
 
     def operand(self, operand: Operand, type_: str = "") -> int:
         """`type_` is how the instruction reads it, where that is known."""
@@ -231,7 +162,7 @@ class PtxEvaluation(Evaluation):
         if isinstance(operand, Immediate):
             return ptx_arithmetic.literal(graph, operand, type_)
         if isinstance(operand, Symbol):
-            value = graph.sum(64, [(self._symbol(operand.name), 1)], operand.addend)
+            value = graph.sum(64, [(self._symbols.address(self._code, operand.name), 1)], operand.addend)
             return graph.node("piece", operand.part, value) if operand.part else value
         if isinstance(operand, Address):
             value = graph.sum(
@@ -276,6 +207,12 @@ class PtxEvaluation(Evaluation):
     # Instructions
 
     def execute(self, instruction: Instruction) -> None:
+        self._execute(instruction)
+        for text in self._masks.get((self.cfg.name, instruction.offset), ()):
+            for name in itertools.chain(*self._code.effects(instruction).writes):
+                self.write(name, self.graph.node("piece", text, self.read(name)))
+
+    def _execute(self, instruction: Instruction) -> None:
         statement = instruction.statement
         if statement.guard:
             self.guard = self.operand(statement.guard)
@@ -350,9 +287,7 @@ class PtxEvaluation(Evaluation):
             if outside != "__assertfail" or index not in _REPORTED_BY_ASSERT:
                 slot = self._slot(self._code, item)
                 inputs.append(self.read(slot) if slot else self.operand(item))
-        listed = tuple(
-            sorted(map(self._variables.lasting, function.call_targets.get(instruction.offset, ())))
-        )
+        listed = tuple(sorted(map(self._symbols.lasting, function.call_targets.get(instruction.offset, ()))))
         detail = (instruction.modifiers, listed, function.prototypes.get(instruction.offset))
         node = self.emit(Role.CALL, detail, inputs, callee=outside)
         for group in results:
@@ -378,8 +313,6 @@ class PtxEvaluation(Evaluation):
             self.values.strange.append(statement.opcode)
         if action is Action.PURE or (action is Action.LOAD and effects.space is Space.CONSTANT):
             node = graph.node(statement.opcode if action is Action.PURE else "lookup", detail, *inputs)
-        elif action is Action.LOAD and "nc" in statement.modifiers and address is not None:
-            node = self.emit(Role.LOAD, detail, inputs, (), False, effects, inputs[0])
         elif (
             action in (Action.LOAD, Action.STORE)
             and address is not None
@@ -388,7 +321,8 @@ class PtxEvaluation(Evaluation):
             place = operands[address]
             bits = self._address_bits(place) if isinstance(place, Address) else 64
             role = Role.LOAD if action is Action.LOAD else Role.STORE
-            node = self.access(role, detail, inputs, effects, bits, statement.opcode in _PLAIN_ACCESSES)
+            plain, read_only = statement.opcode in _PLAIN_ACCESSES, "nc" in statement.modifiers
+            node = self.access(role, detail, inputs, effects, bits, plain, read_only)
         else:
             role = _role(statement, effects)
             # Lanes in different branches pair their `.sync` operations up in order; `.aligned` ones cannot.

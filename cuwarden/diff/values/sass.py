@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import struct
 from collections.abc import Hashable, Iterable, Sequence
+from typing import cast
 
 from cuwarden.cfg.flow import TransferKind
 from cuwarden.cfg.graph import Cfg
 from cuwarden.diff.values import ordering
-from cuwarden.diff.values.evaluation import Evaluation, is_jump
-from cuwarden.diff.values.model import Place, Role, Values
+from cuwarden.diff.values.evaluation import is_jump
+from cuwarden.diff.values.model import Place, Role
 from cuwarden.diff.values.sass_arithmetic import RULES, Form, is_predicate
-from cuwarden.diff.values.sass_banks import Banks
-from cuwarden.diff.values.sass_frames import DRIVER_ARGUMENTS, Frames
+from cuwarden.diff.values.sass_frames import DRIVER_ARGUMENTS
+from cuwarden.diff.values.sass_operands import SassOperands
 from cuwarden.isa import sass
 from cuwarden.isa.effects import Action, Category, Effects, Space
 from cuwarden.isa.model import (
@@ -24,21 +23,18 @@ from cuwarden.isa.model import (
     Keyword,
     Label,
     Register,
-    RegisterKind,
     Statement,
     Symbol,
 )
 from cuwarden.isa.sass_table import ROWS
 from cuwarden.program.sass_module import SassModule
 
-_SPECIALS = {"SR_TID": "threadIdx", "SR_CTAID": "blockIdx", "SR_LANEID": "laneid"}
 _PLAIN_ACCESSES = frozenset({"LD", "LDG", "LDS", "LDL", "ST", "STG", "STS", "STL"})
 _UNORDERED = frozenset({"BSSY", "BMOV", "YIELD", "R2UR"})
 """ptxas schedules these freely within a block."""
 _STEERING = _UNORDERED | {"BSYNC", "BREAK", "WARPSYNC", "ENDCOLLECTIVE", "RET", "B2R", "ERRBAR", "CGAERRBAR"}
 _ROLES = {Action.ATOMIC: Role.ATOMIC, Action.FENCE: Role.FENCE, Action.WARP: Role.WARP}
 _NARROW = {"U8": (8, False), "S8": (8, True), "U16": (16, False), "S16": (16, True)}
-_LABELLED = ("BSSY", "WARPSYNC")
 
 
 def _role(statement: Statement, effects: Effects) -> Role:
@@ -81,17 +77,11 @@ def _form(statement: Statement, effects: Effects) -> Form | None:
     )
 
 
-class SassEvaluation(Evaluation):
+class SassEvaluation(SassOperands):
     def __init__(self, module: SassModule, kernel: int) -> None:
-        super().__init__(Values(module.call_graph(kernel), "sass"))
+        super().__init__(module, kernel)
         self._arch = module.image.arch
-        self._frames = Frames(self.values, module, kernel)
-        self._banks = Banks(self.values, module, kernel, self._code_node)
         self._forms: dict[int, Form | None] = {}
-        self._offset_of_pc: int | None = None
-        self._passed_return: int | None = None
-        self.statement = Statement("NOP")
-        self.effects = Effects(Action.NOP, (), ())
 
     def written_by(self, place: Place) -> Iterable[str]:
         effects, frames = place.cfg.code.effects, self._frames
@@ -105,13 +95,6 @@ class SassEvaluation(Evaluation):
         if frames.leaves_image(place):
             yield from frames.clobbered(place)
 
-    def labels(self, cfg: Cfg) -> Iterable[int]:
-        for block in cfg.blocks:
-            yield from (block.transfer.targets or ()) if block.transfer and block.transfer.dynamic else ()
-        for instruction in cfg.instructions():
-            if instruction.statement.opcode in _LABELLED:
-                yield from (each.offset for each in instruction.operands if isinstance(each, Label))
-
     def callees(self, place: Place) -> Sequence[str]:
         return self._frames.callees(place)
 
@@ -120,193 +103,8 @@ class SassEvaluation(Evaluation):
 
     def initial(self, cfg: Cfg, register: str) -> int:
         if cfg.name == self.values.calls.root or register in self._frames.slot_names:
-            return self.graph.undefined
+            return self.graph.junk()
         return self.graph.node("argument", register, self.entry_of(cfg.name))
-
-    def _code_node(self, section: int, offset: int) -> int:
-        for name, cfg in self.values.calls.functions.items():
-            if self._frames.sections[name] == section and any(block.first == offset for block in cfg.blocks):
-                return self.region_at(cfg, offset)
-        self.values.doubts.append("the address of an instruction is taken")
-        return self.graph.constant(offset)
-
-    # Operands
-
-    def predicate(self, at: int) -> int:
-        operand = self.statement.operands[at]
-        return self._test(operand) if isinstance(operand, Register) else self.graph.undefined
-
-    def _test(self, register: Register) -> int:
-        value = self.graph.true if register.name[-1] == "T" else self.read(register.name)
-        return self.graph.negation(value) if register.negated else value
-
-    def plain(self, at: int, size: int) -> int:
-        """An operand of `size` words, without its sign or swizzle."""
-        graph, operand = self.graph, self.statement.operands[at]
-        if isinstance(operand, Register):
-            if operand.kind is RegisterKind.SPECIAL and operand.name != "SRZ":
-                name, dot, axis = operand.name.partition(".")
-                return graph.node("input", _SPECIALS.get(name, name) + dot + axis.lower())
-            names = self.effects.reads[at]
-            return (
-                self.read(names[0])
-                if len(names) == 1
-                else graph.pack(list(map(self.read, names)))
-                if names
-                else graph.zero
-            )
-        if isinstance(operand, Immediate):
-            return self._literal(operand, size)
-        if isinstance(operand, Constant):
-            return self._constant(operand, 4 * size)
-        if isinstance(operand, Symbol):
-            return self._symbol(operand)
-        if isinstance(operand, Address):
-            return self._address(operand, at)[0]
-        if isinstance(operand, Label):
-            return (
-                self.region_at(self.cfg, operand.offset)
-                if self.statement.opcode in _LABELLED
-                else graph.constant(operand.offset)
-            )
-        return graph.node("keyword", str(operand), *map(self.read, self.effects.reads[at]))
-
-    def _literal(self, operand: Immediate, size: int) -> int:
-        value = operand.value
-        if isinstance(value, int):
-            # How a 32-bit field widens depends on the instruction, unless its top bit is clear.
-            return self.graph.constant(
-                value % (1 << 32 * size) if size == 1 or value >> 31 != 1 else operand.text
-            )
-        if math.isnan(value) and "(" not in operand.text:
-            self.values.doubts.append("a listing without encodings prints all NaNs alike")
-        if (
-            math.isnan(value)
-            or self.statement.opcode.lstrip("U")[0] not in "FD"
-            or self.statement.opcode[-1] in "2I"
-        ):
-            return self.graph.constant(operand.text)
-        try:
-            bits = struct.pack("<d" if size == 2 else "<f", value)
-        except OverflowError:
-            return self.graph.constant(operand.text)
-        exact = struct.unpack("<d" if size == 2 else "<f", bits)[0] == value
-        return self.graph.constant(int.from_bytes(bits, "little") if exact else operand.text)
-
-    def _symbol(self, symbol: Symbol) -> int:
-        if symbol.addend and symbol.name in self.values.calls.functions:
-            block = self.values.places[self.block].block
-            if (
-                symbol.name == self.cfg.name
-                and self.cfg.blocks[0].first + symbol.addend == block.offsets.stop
-            ):
-                return self._return_address(symbol.part)
-            self.values.doubts.append("the address of an instruction is taken")
-        return self._banks.address(symbol.name, symbol.part, symbol.addend)
-
-    def _return_address(self, part: str) -> int:
-        self._passed_return = self.block
-        return self.graph.node(
-            "return address", part, self.values.regions[self.values.region_of[self.block]].node
-        )
-
-    def _constant(self, operand: Constant, width: int) -> int:
-        graph, section = self.graph, self._frames.sections[self.cfg.name]
-        index = (
-            graph.zero
-            if operand.index is None or operand.index.name[-1] == "Z"
-            else self.read(operand.index.name)
-        )
-        address = (
-            graph.sum(32, [(index, 1)], operand.offset) if operand.index else graph.constant(operand.offset)
-        )
-        if not isinstance(operand.bank, int):
-            self.values.doubts.append("a constant bank is chosen at run time")
-            return graph.node("lookup", width, address, self.read(operand.bank.name))
-        if operand.symbol:
-            name, addend = operand.symbol.name, operand.symbol.addend
-            places = range(addend, addend + max(width, 4), 4)
-            return graph.pack(
-                [graph.node("lookup", 4, address, self._banks.address(name, "", each)) for each in places]
-            )
-        offset = graph.value(address)
-        if offset is None:
-            return self._banks.indexed(operand.bank, address, width, section)
-        return graph.pack(
-            [self._banks.word(operand.bank, each, section) for each in range(offset, offset + width, 4)]
-        )
-
-    def _address(self, operand: Address, at: int) -> tuple[int, int]:
-        """Its node and its width in bits. A descriptor is no part of it."""
-        graph, names = self.graph, list(self.effects.reads[at])
-        del names[: 2 * bool(operand.descriptor and operand.descriptor.name != "URZ")]
-        terms = []
-        for term in operand.terms:
-            if isinstance(term, Symbol):
-                terms.append((self._symbol(term), 1, 1))
-            elif term.name[-1] != "Z":
-                count = next((n for n, each in enumerate(names) if each[0] != term.name[0]), len(names))
-                own, names = names[:count], names[count:]
-                scale = next((int(each[1:]) for each in term.suffixes if each[0] == "X"), 1)
-                terms.append(
-                    (graph.pack(list(map(self.read, own))) if own else graph.undefined, len(own), scale)
-                )
-                if not own or term.negated or term.inverted:
-                    self.values.strange.append(self.statement.opcode)
-        wide = any(size > 1 for _, size, _ in terms)
-        addends = [
-            (graph.extend(node, 32, False) if wide and size == 1 else node, scale)
-            for node, size, scale in terms
-        ]
-        if operand.prefix or operand.suffixes or any(size > 2 for _, size, _ in terms):
-            return graph.node(
-                "list", (operand.prefix, operand.suffixes, operand.offset), *(node for node, _ in addends)
-            ), 64
-        return graph.sum(32 << wide, addends, operand.offset), 32 << wide
-
-    def _input(self, at: int) -> int:
-        """An operand with all its decoration, for an instruction with no normal form."""
-        operand = self.statement.operands[at]
-        if is_predicate(operand):
-            return self.predicate(at)
-        wide = isinstance(operand, Constant) and self._may_read_pair()
-        value = self.plain(at, 1 + wide)
-        if isinstance(operand, Register | Constant):
-            marks = (operand.negated, operand.inverted, operand.absolute, operand.suffixes)
-            return self.graph.node("piece", marks, value) if any(marks) else value
-        return value
-
-    def _may_read_pair(self) -> bool:
-        """The tables give no width for a constant operand, so in doubt both words count."""
-        statement = self.statement
-        pair = any(each in ("WIDE", "HI") or each.endswith("64") for each in statement.modifiers)
-        return (
-            statement.opcode[0] == "D"
-            or statement.opcode in ("CALL", "JMP", "CLMAD")
-            or (pair and statement.opcode not in ("SHF", "LEA"))
-        )
-
-    def _assign(self, at: int, value: int) -> None:
-        names = self.effects.writes[at]
-        operand = self.statement.operands[at]
-        if isinstance(operand, Keyword):
-            parts = [self.graph.node("result", name, value) for name in names]
-        else:
-            parts = self.graph.unpack(value, len(names)) if names else []
-        for name, part in zip(names, parts, strict=True):
-            self.write(name, self._as_code_offset(part))
-
-    def _as_code_offset(self, value: int) -> int:
-        """A caller passes its return address as a plain number."""
-        number, block = self.graph.value(value), self.values.places[self.block].block
-        if number and block.transfer and block.transfer.kind is TransferKind.CALL:
-            if number == block.offsets.stop:
-                return self._return_address("")
-            if number == self._offset_of_pc:
-                return self.graph.node("return address", "offset of LEPC")
-        return value
-
-    # Instructions
 
     def execute(self, instruction: Instruction) -> None:
         self.statement = statement = instruction.statement
@@ -414,16 +212,16 @@ class SassEvaluation(Evaluation):
         pointer = inputs[0] if place else None
         if action is Action.UNKNOWN:
             self.values.strange.append(statement.opcode)
-        if action is Action.LOAD and "CONSTANT" in statement.modifiers:
-            return self.emit(Role.LOAD, detail, inputs, (), False, effects, pointer)
         if action in (Action.LOAD, Action.STORE) and inputs:
             role = Role.LOAD if action is Action.LOAD else Role.STORE
             bits = (
                 self._address(place, address)[1] if isinstance(place, Address) and address is not None else 32
             )
-            return self.access(role, detail, inputs, effects, bits, statement.opcode in _PLAIN_ACCESSES)
+            plain, read_only = statement.opcode in _PLAIN_ACCESSES, "CONSTANT" in statement.modifiers
+            return self.access(role, detail, inputs, effects, bits, plain, read_only)
         role = _role(statement, effects)
-        if action is Action.WARP or statement.opcode in _UNORDERED:
+        special = statement.opcode == "BMOV" and any(isinstance(each, Keyword) for each in statement.operands)
+        if action is Action.WARP or (statement.opcode in _UNORDERED and not special):
             follows = () if statement.opcode == "YIELD" else (ordering.WARP,)
             return self.emit(role, detail, inputs, follows, False, effects)
         return self.emit(role, detail, inputs, effects=effects, address=pointer)
@@ -449,10 +247,11 @@ class SassEvaluation(Evaluation):
         elif transfer.kind is TransferKind.CALL:
             self._call(place, rest)
         else:
-            inputs = list(map(self._input, rest))
+            inputs, detail = list(map(self._input, rest)), cast(Hashable, statement.mnemonic)
             if transfer.kind is TransferKind.RETURN and self._frames.escapes(self.cfg.name):
-                inputs += map(self.read, self._frames.registers)
-            self.emit(Role.STEERING if transfer.dynamic else Role.OTHER, statement.mnemonic, inputs)
+                inputs += map(self.read, self._frames.returned)
+                detail = statement.mnemonic, self._frames.returned
+            self.emit(Role.STEERING if transfer.dynamic else Role.OTHER, detail, inputs)
 
     def _call(self, place: Place, operands: list[int]) -> None:
         graph, frames, transfer = self.graph, self._frames, place.block.transfer

@@ -82,7 +82,7 @@ class Banks:
             for index in sorted(module.links.reach(self._home).variables)
             if space_of(cubin.sections[cubin.symbols[index].section].name) in ("shared", "local")
         ]
-        self._whole = cache(self._whole_bank)
+        self._whole, self._lookup = cache(self._whole_bank), cache(self._look_up)
         self._slots = cache(lambda section: {each.offset: each for each in cubin.relocations(section)})
         # Texture instructions name slots of bank 0 that relocations fill.
         bank0 = self._section(0, self._home)
@@ -157,7 +157,7 @@ class Banks:
             return self._lookup(section, offset, index, width)
         return graph.node("lookup", (bank, width), address, self._whole(section, code))
 
-    def _lookup(self, section: int, offset: int, index: int, width: int) -> int:
+    def _look_up(self, section: int, offset: int, index: int, width: int) -> int:
         """In a bank of variables. The node names them by their distance, so it survives a move of their slots."""
         values, cubin, bound = self._values, self._cubin, upper_bound(self._graph, index)
         places = {self._names[each]: cubin.symbols[each] for each in cubin.variables[section]}

@@ -92,7 +92,28 @@ class Frames:
         return sorted(((self.key(name), name) for name in found), key=repr)
 
     def escapes(self, name: str) -> bool:
-        return any(name == each for _, each in self.escaping)
+        return name in self._escaping_names
+
+    @cached_property
+    def _escaping_names(self) -> frozenset[str]:
+        return frozenset(name for _, name in self.escaping)
+
+    @cached_property
+    def returned(self) -> tuple[str, ...]:
+        """The registers in which a function may leave something for a caller outside the image."""
+        if any(call.callee not in self.sections for call in self._calls.calls):
+            return self.registers
+        callees = list(self._calls.functions.values())[1:]
+        return tuple(
+            sorted(
+                {
+                    name
+                    for cfg in callees
+                    for each in cfg.instructions()
+                    for name in cfg.code.effects(each).defs
+                }
+            )
+        )
 
     @cached_property
     def registers(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from cuwarden.diff.values.model import Values
+from cuwarden.diff.values.nesting import Nesting
 
 
 @dataclass(slots=True)
@@ -15,8 +16,8 @@ class Node:
     forward: Sequence[int] = ()
     """Predecessors that are evaluated before it."""
     incoming: Sequence[int] = ()
-    varying: frozenset[str] | None = frozenset()
-    """For the target of a back edge, the registers that may come round changed; None for all."""
+    nesting: Nesting | None = None
+    """None in a function with an irreducible loop, where every register is merged at every back edge."""
     is_entry: bool = False
     callers: list[int] = field(default_factory=list)
     """For an entry, the blocks that call it with their own registers."""
@@ -62,30 +63,39 @@ class Ssa:
         self._open.append((merge, block, register))
         return merge
 
-    def _enter(self, start: int, register: str) -> int:
-        nodes, stack = self.nodes, [start]
+    def _origin(self, block: int, register: str) -> tuple[int, bool]:
+        node, inner = self.nodes[block], self._values.places[block].block.id
+        if node.nesting is None:
+            return block, len(node.forward) < len(node.incoming)
+        origin, varies = node.nesting.origin(inner, register)
+        return block - inner + origin, varies
+
+    def _enter(self, block: int, register: str) -> int:
+        nodes, stack = self.nodes, [(block, *self._origin(block, register))]
         while stack:
-            block = stack[-1]
-            node = nodes[block]
+            asker, origin, varies = stack[-1]
+            node = nodes[origin]
             if register in node.entering:
+                nodes[asker].entering[register] = node.entering[register]
                 stack.pop()
-            elif node.callers or node.varying is None or register in node.varying:
-                node.entering[register] = self._merge_later("phi", block, register)
+            elif varies or node.callers:
+                node.entering[register] = self._merge_later("phi", origin, register)
             elif node.is_entry:
-                node.entering[register] = self._initial(block, register)
+                node.entering[register] = self._initial(origin, register)
             else:
                 found = [self._leaving(each, register) for each in node.forward]
                 known = [each for each in found if each is not None]
                 if len(known) < len(found):
-                    stack += (each for each, value in zip(node.forward, found, strict=True) if value is None)
+                    asked = (each for each, value in zip(node.forward, found, strict=True) if value is None)
+                    stack += ((each, *self._origin(each, register)) for each in asked)
                 elif len(set(known)) == 1:
                     node.entering[register] = known[0]
                 else:
                     merge = node.entering[register] = self._graph.fresh(
-                        "phi", None, (self._anchor(block), *known)
+                        "phi", None, (self._anchor(origin), *known)
                     )
-                    self._values.sources[merge] = [(each, block) for each in node.forward]
-        return nodes[start].entering[register]
+                    self._values.sources[merge] = [(each, origin) for each in node.forward]
+        return nodes[block].entering[register]
 
     def _passed_on(self, block: int, register: str) -> int:
         found = self._leaving(block, register)
