@@ -3,6 +3,7 @@ import pytest
 import cuwarden
 from cuwarden.diff.rules.cfi import CfiPair, rules
 from tests import nvidia
+from tests.guard.verify.patching import NOP, Section
 
 PAIRS = nvidia.CASES / "pairs"
 
@@ -47,3 +48,40 @@ def test_a_table_that_becomes_writable():
     (finding,) = findings(constant, writable)
     assert "writable memory" in finding.message
     assert not findings(writable, constant)
+
+
+def hardened(path, **options):
+    return cuwarden.harden(path, **options).data
+
+
+def test_hardening_adds_no_surface_and_its_loss_is_an_error():
+    plain = built("cfi_return_on_stack", "-cubin")[1]
+    enforced, detecting = hardened(plain), hardened(plain, mode="detect")
+    assert not findings(plain, enforced)
+    assert not findings(plain, detecting)
+    assert not findings(enforced, hardened(plain, count=True))
+    assert not findings(detecting, plain)
+    for head, cause in ((plain, "nothing checks it"), (detecting, "only records")):
+        (finding,) = findings(enforced, head)
+        assert (finding.rule, finding.severity) == ("cfi-protection-lost", "error")
+        assert cause in finding.message
+        assert finding.head.instructions[0].startswith("RET")
+    assert not cuwarden.compare(enforced, plain).passed
+
+
+def test_a_narrower_profile_loses_protection_and_the_same_one_does_not():
+    plain = nvidia.cubin(nvidia.CASES / "cfi" / "fp_dev.cu")
+    forward = hardened(plain, profile="forward")
+    assert not findings(forward, hardened(plain, profile="forward", count=True))
+    lost = findings(hardened(plain), forward)
+    assert len(lost) == 4
+    assert all(each.rule == "cfi-protection-lost" and each.message.startswith("return") for each in lost)
+
+
+def test_a_return_that_is_no_longer_authenticated():
+    data = hardened(built("cfi_return_on_stack", "-cubin")[1])
+    (site,) = cuwarden.audit(data).sites
+    section = Section(data, site.section)
+    section[site.offset - 32] = NOP
+    (finding,) = findings(data, section.data())
+    assert "no longer authenticated" in finding.message

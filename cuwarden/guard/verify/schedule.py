@@ -131,7 +131,10 @@ def _before_wait(code: _Code, producer: int, barriers: Iterable[int]) -> Iterato
 
 def _unawaited(code: _Code, producer: int) -> Iterator[str]:
     """Uses of a result that a scoreboard guards."""
-    control, names = code.control(producer), code.effects(producer).defs
+    control = code.control(producer)
+    names = {
+        each for each in code.effects(producer).defs if each[0] != "B"
+    }  # `BSYNC` is ordered after `BMOV`
     guard = code.code.instructions[producer].guard
     following = producer + words.SIZE
     if control.stall < _TO_SET_BARRIER and code.control(following).wait >> control.write & 1:

@@ -14,6 +14,8 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cuwarden.binaries import elf, relocations
 from cuwarden.program import names
 from cuwarden.program.sites.model import Place, Target
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 HANDLE_BANK, LOADER_BANK = 2, 4
 POINTER = 8
+_NOT_IN_OFFSETS = np.uint64(0xFFFFFFFF0000000F)
 VTABLES = ("_ZTV", "_ZTC")
 _ADDRESS_TAKEN, _INDIRECT_CALLERS = 0xFFFFFFFE, 0xFFFFFFFD  # the groups of `.nv.callgraph`
 _BUILTIN = re.compile(
@@ -109,9 +112,13 @@ class Pointers:
 
     @cached_property
     def stored_numbers(self) -> frozenset[int]:
-        cubin = self._cubin
-        shared = (".nv.global.init", ".nv.constant3")
-        return frozenset(word for name in shared for word in self.words(cubin.by_name.get(name, 0)))
+        """Those in initial values that could be offsets of code. In a packed struct one can start at any byte."""
+        found = set[int]()
+        for data in map(self._cubin.named, (".nv.global.init", ".nv.constant3")):
+            for start in range(min(POINTER, len(data))):
+                held = np.frombuffer(data, "<u8", (len(data) - start) // POINTER, start)
+                found.update(held[held & _NOT_IN_OFFSETS == 0].tolist())
+        return frozenset(found)
 
     @cached_property
     def _prototypes(self) -> dict[int, dict[int, set[str | None]]]:

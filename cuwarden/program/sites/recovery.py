@@ -85,13 +85,12 @@ class Recovery:
             return False
         base = self.program.reader(place.section).base(site.offset)
         for function, call, passed_in in self._callers(origins.entries):
-            if call is None:
+            if call is None or passed_in is None:
                 return False
-            passed, exposure = self._passed(call, passed_in, function, base)
-            resume = call.section, self.program.paths(call.section).resume(call.offset)
-            if exposure is not Exposure.REGISTER or {
-                each and (each.section, each.offset) for each in passed
-            } != {resume}:
+            value = self._values.value(call, passed_in)
+            passed = (self._resumed(function, base, term) for term in value.terms)
+            resume = self.program.paths(call.section).resume(call.offset), call.section
+            if value.exposure is not Exposure.REGISTER or resume not in {each[1:] for each in passed if each}:
                 return False
         return True
 

@@ -137,22 +137,31 @@ UNSOUND = {
 }  # fmt: skip
 
 
+@functools.cache
+def verdicts():
+    """In one run, so that `nvdisasm` starts once."""
+    cubins = {name: checked(shape)[0] for name, shape in (SOUND | UNSOUND).items()}
+    images = audit(list(cubins.values())).images
+    calls = ([site for site in image.sites if site.kind == "call"] for image in images)
+    return {name: site for name, (site,) in zip(cubins, calls, strict=True)}
+
+
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_shapes_are_protected(name):
-    site = verdict(SOUND[name])
+    site = verdicts()[name]
     assert (site.outcome, site.checked, site.reason) == ("protected", True, None)
 
 
 @pytest.mark.parametrize("name", UNSOUND)
 def test_unsound_shapes_are_not(name):
-    site = verdict(UNSOUND[name])
+    site = verdicts()[name]
     assert (site.outcome, site.checked) == ("protectable", False)
 
 
 def test_the_reason_names_the_flaw():
-    assert "0x10 pass" in verdict(UNSOUND["a wider set"]).reason
-    assert "refuses" in verdict(UNSOUND["a narrower set"]).reason
-    assert "64 bits" in verdict(UNSOUND["no high word"]).reason
+    assert "0x10 pass" in verdicts()["a wider set"].reason
+    assert "refuses" in verdicts()["a narrower set"].reason
+    assert "64 bits" in verdicts()["no high word"].reason
 
 
 def test_a_branch_from_elsewhere_past_the_check():
