@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import lru_cache
 
+from cuwarden.cfg.blocks import Block
+from cuwarden.cfg.dataflow import solve
+from cuwarden.cfg.graph import Cfg
 from cuwarden.guard.rewrite import encoding
 from cuwarden.isa import word as words
-from cuwarden.isa.effects import Action
-from cuwarden.isa.model import Immediate
+from cuwarden.isa.effects import Action, Effects
+from cuwarden.isa.model import Immediate, Instruction
 from cuwarden.isa.occupancy import occupancy
 from cuwarden.program.sass_module import SassModule
 from cuwarden.program.sites.model import Place
@@ -19,6 +23,7 @@ RESERVED = 2
 _UNIT, _MOST = 8, 255
 _UNIFORM_PAIRS = range(4, 62, 2)
 _BLOCK_SIZES = range(1024, 0, -32)
+_GRAPHS_KEPT = 16
 _PROMPT = (Action.PURE, Action.CONTROL, Action.NOP)
 
 
@@ -43,6 +48,36 @@ class _Room:
     most: int
 
 
+def _lingering(instruction: Instruction, effects: Effects) -> frozenset[str]:
+    """ptxas sets no scoreboard on a store whose registers nothing overwrites soon, so no wait makes them free."""
+    unwatched = effects.action not in _PROMPT and not encoding.scoreboards_set(instruction.word or 0)
+    if unwatched or effects.action is Action.ASYNC:
+        return frozenset(each for each in effects.uses | effects.defs if each[0] == "R")
+    return frozenset()
+
+
+def _lingering_before(cfg: Cfg, offset: int, anywhere: frozenset[str]) -> frozenset[str]:
+    """A register is settled once the code itself overwrites it. Callers and callees may leave any of `anywhere`."""
+    leaving = [frozenset[str]()] * len(cfg.blocks)
+
+    def through(block: Block, stop: int | None = None) -> frozenset[str]:
+        found = set(() if block.id else anywhere).union(*(leaving[each] for each in block.predecessors))
+        for instruction in cfg.instructions(block):
+            if instruction.offset == stop:
+                return frozenset(found)
+            effects = cfg.code.effects(instruction)
+            found -= frozenset() if instruction.guard else effects.defs
+            found |= _lingering(instruction, effects)
+        return anywhere if block.transfer and block.transfer.callees != () else frozenset(found)
+
+    def update(index: int) -> tuple[int, ...]:
+        old, leaving[index] = leaving[index], through(cfg.blocks[index])
+        return cfg.blocks[index].successors if leaving[index] != old else ()
+
+    solve(range(len(cfg.blocks)), update)
+    return through(cfg.block_at(offset), offset)
+
+
 class Scratch:
     def __init__(self, module: SassModule) -> None:
         self._module = module
@@ -51,10 +86,11 @@ class Scratch:
         for kernel in range(len(module.names)):
             for section in module.sections(kernel):
                 self.kernels[section].append(kernel)
+        self._graph = lru_cache(_GRAPHS_KEPT)(module.call_graph)
         self._own: dict[int, _Use] = {}
         self._uses: dict[int, _Use] = {}
         self._rooms: dict[int, _Room] = {}
-        self._live: dict[Place, frozenset[str] | None] = {}
+        self._busy: dict[Place, frozenset[str] | None] = {}
 
     def scope(self, section: int) -> set[int]:
         """The sections that share a thread's registers with this one."""
@@ -68,15 +104,9 @@ class Scratch:
             opaque, counts = False, list[int]()
             for instruction in code.instructions.values():
                 effects = code.effects(instruction)
-                touched = effects.uses | effects.defs
-                named |= touched
+                named |= effects.uses | effects.defs
                 opaque |= effects.action is Action.UNKNOWN
-                # ptxas sets no scoreboard on a store whose registers nothing overwrites afterwards.
-                unwatched = effects.action not in _PROMPT and not encoding.scoreboards_set(
-                    instruction.word or 0
-                )
-                if unwatched or effects.action is Action.ASYNC:
-                    lingering.update(each for each in touched if each[0] == "R")
+                lingering |= _lingering(instruction, effects)
                 if instruction.opcode == "USETMAXREG":
                     numbers = (each.value for each in instruction.operands if isinstance(each, Immediate))
                     counts.append(int(next(numbers, 0)))
@@ -135,10 +165,10 @@ class Scratch:
         numbers = range(max(room.owned, 0) if use.opaque else 0, room.most)
         return [each for each in numbers if f"R{each}" not in use.named and each != words.STACK_POINTER]
 
-    def _live_before(self, place: Place, function: str) -> frozenset[str] | None:
-        """In any kernel that reaches it. None if that is not known."""
-        if place not in self._live:
-            graphs = [self._module.call_graph(each) for each in self.kernels[place.section]]
+    def _busy_before(self, place: Place, function: str) -> frozenset[str] | None:
+        """What is live, or still being accessed, in any kernel that reaches it. None if that is not known."""
+        if place not in self._busy:
+            graphs = [self._graph(each) for each in self.kernels[place.section]]
             known = bool(graphs) and not self._use(place.section).opaque
             known = known and all(each.complete for graph in graphs for each in graph.functions.values())
             known = known and all(
@@ -146,13 +176,17 @@ class Scratch:
                 and any(place.offset in block.offsets for block in graph.functions[function].blocks)
                 for graph in graphs
             )
-            found = (graph.liveness[function].before(place.offset) for graph in graphs)
-            self._live[place] = frozenset().union(*found) if known else None
-        return self._live[place]
+            anywhere = self._use(place.section).lingering
+            found = (
+                cfg.liveness.before(place.offset) | _lingering_before(cfg, place.offset, anywhere)
+                for cfg in (graph.functions[function] for graph in graphs)
+            )
+            self._busy[place] = frozenset().union(*found) if known else None
+        return self._busy[place]
 
     def _dead(self, place: Place, function: str, file: str, count: int) -> list[int]:
-        use, live = self._use(place.section), self._live_before(place, function)
-        dead = use.named - use.lingering - live if live is not None else frozenset()
+        use, live = self._use(place.section), self._busy_before(place, function)
+        dead = use.named - live if live is not None else frozenset()
         return [each for each in range(count) if f"{file}{each}" in dead]
 
     def predicates(self, place: Place, function: str) -> Iterator[int]:
