@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-large test-gpu lint
+.PHONY: demo test test-large test-gpu lint bench
 
 # The head build asks for more blocks per multiprocessor than its registers allow, so the gate must fail.
 demo: $(VENV)/.demo
@@ -26,6 +26,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# For some rows only: make bench BENCH='small ptx --repeats 3'
+bench: $(VENV)/.dev build/peers/.installed
+	@$(BIN)/python -m benchmarks $(BENCH)
+
+build/peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv build/peers
+	build/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -36,3 +45,10 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.demo
+
+.PHONY: fuzz
+FUZZ_SECONDS ?= 60
+
+fuzz: $(VENV)/.dev
+	$(INSTALL) atheris==3.0.0
+	$(BIN)/python -m fuzz --seconds $(FUZZ_SECONDS)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import lzma
+import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from cuwarden.binaries.allowance import Allowance
 from cuwarden.binaries.image import Buffer
 from cuwarden.errors import InputError
 
@@ -21,11 +24,26 @@ _MAX_RATIO, _RATIO_FROM = 500, 64 << 20  # libraries deflate by 2 to 10; a run o
 
 _AR_MAGIC_SIZE, _AR_HEADER_SIZE = 8, 60
 _AR_INDEXES = ("/", "/SYM64/", "/<ECSYMBOLS>/")
+_LONGEST_NAME = 4096
+_CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:[/\\]|$)")
+_ZIP_END = re.compile(rb"PK\x05\x06.{6}(..).{10}", re.DOTALL)
+_ZIP_TAIL = 22 + 0xFFFF  # the end record and the longest comment
 
 
 class Member(NamedTuple):
     name: str
     read: Callable[[], Buffer]
+
+
+def climbs(name: str) -> bool:
+    return bool(_CLIMBS.search(name))
+
+
+def _check_index(index: Buffer, width: int, length: int, where: str) -> None:
+    """Nothing else shows that an archive was cut between two members."""
+    count = min(int.from_bytes(index[:width], "big"), len(index) // width - 1)
+    if count > 0 and max(struct.unpack_from(f">{count}{'I' if width == 4 else 'Q'}", index, width)) >= length:
+        raise InputError(where, "truncated: the archive's index names a member past its end")
 
 
 def ar_members(data: Buffer, where: str, read_beside: Callable[[str], Buffer] | None) -> Iterator[Member]:
@@ -42,6 +60,8 @@ def ar_members(data: Buffer, where: str, read_beside: Callable[[str], Buffer] | 
         body = view[at : at + size * inline]
         if inline and len(body) < size:
             raise InputError(where, f"truncated: member {name} runs past the end of the archive")
+        if at == _AR_MAGIC_SIZE + _AR_HEADER_SIZE and name in _AR_INDEXES[:2]:
+            _check_index(body, 4 if name == "/" else 8, len(view), where)
         at += len(body) + len(body) % 2
         if name == "//":
             long_names = bytes(body).replace(b"\0", b"\n") + b"\n"
@@ -50,7 +70,7 @@ def ar_members(data: Buffer, where: str, read_beside: Callable[[str], Buffer] | 
             continue
         if name[:1] == "/" and name[1:].isdecimal():
             start = int(name[1:])
-            name = long_names[start : long_names.find(b"\n", start)].decode(errors="replace")
+            name = long_names[start : start + _LONGEST_NAME].partition(b"\n")[0].decode(errors="replace")
         elif name[:3] == "#1/" and name[3:].isdecimal():
             length = int(name[3:])
             name, body = bytes(body[:length]).rstrip(b"\0").decode(errors="replace"), body[length:]
@@ -67,10 +87,21 @@ _UNPACKING_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _ZIP_ERRORS = (*_UNPACKING_ERRORS, OSError, RuntimeError, ValueError, OverflowError)
 
 
+def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:
+    """`zipfile` bounds what deflate gives. Of LZMA it unpacks all that it has read, so that is read in sips."""
+    step = 4096 if info.compress_type == zipfile.ZIP_LZMA else 1 << 20
+    data = io.BytesIO()
+    with archive.open(info) as member:
+        while chunk := member.read(step):
+            data.write(chunk)
+    return data.getvalue()
+
+
 @contextmanager
-def zip_members(source: Buffer | Path, where: str) -> Iterator[list[Member]]:
+def zip_members(data: Buffer, path: Path | None, where: str, allowance: Allowance) -> Iterator[list[Member]]:
+    """Reads through `path` where there is one, which spares a copy of `data`."""
     try:
-        archive = zipfile.ZipFile(source if isinstance(source, Path) else io.BytesIO(source))
+        archive = zipfile.ZipFile(path or io.BytesIO(data))
     except _ZIP_ERRORS as error:
         raise InputError(where, f"damaged or truncated zip archive ({error})") from None
 
@@ -78,12 +109,21 @@ def zip_members(source: Buffer | Path, where: str) -> Iterator[list[Member]]:
         place = f"{where}!{info.filename}"
         if info.file_size > min(MAX_MEMBER_BYTES, max(_RATIO_FROM, info.compress_size * _MAX_RATIO)):
             raise InputError(place, f"{info.compress_size:,} bytes claim to unpack to {info.file_size:,}")
+        if info.compress_type == zipfile.ZIP_BZIP2:  # one sip of it can stand for gigabytes
+            raise InputError(place, "bzip2 members are not read; unpack the archive and give the folder")
+        allowance.spend(info.file_size)
         try:
-            with archive.open(info) as member:
-                return member.read(info.file_size + 1)
+            return _unpacked(archive, info)
         except _ZIP_ERRORS as error:
             raise InputError(place, f"cannot be unpacked ({error})") from None
 
     with archive:
         infos = sorted(archive.infolist(), key=lambda info: info.filename)
-        yield [Member(info.filename, partial(read, info)) for info in infos if info.filename[-1:] != "/"]
+        # One damaged length in the directory makes `zipfile` drop the entries after it.
+        counts = [int.from_bytes(each, "little") for each in _ZIP_END.findall(data[-_ZIP_TAIL:])]
+        if counts and counts[-1] not in (len(infos) & 0xFFFF, 0xFFFF):
+            raise InputError(where, f"damaged: the zip archive lists {len(infos)} of {counts[-1]} members")
+        files = (
+            info for info in infos if info.file_size or info.filename[-1:] != "/" or climbs(info.filename)
+        )
+        yield [Member(info.filename, partial(read, info)) for info in files]

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import mmap
 import os
 import posixpath
+import select
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from cuwarden.binaries import archives, elf, fatbin, host, snapshot
+from cuwarden.binaries.allowance import Allowance, OverdrawnError
 from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Buffer, Image, ImageKind, Payload, Skipped
 from cuwarden.binaries.sniff import Format, decode, sniff
@@ -22,6 +25,9 @@ from cuwarden.isa.arch import Arch
 
 MAX_NESTING = 8
 """Archives inside archives."""
+MAX_PIPED_BYTES = 512 << 20
+"""What comes through a pipe is held in memory, and may have no end."""
+_WRITER_WAIT = 2.0  # seconds for a named pipe's writer to open it
 _MAP_FROM = 1 << 20  # a mapping holds a file descriptor, and a cache folder has thousands of small files
 _DEVICE_SUFFIXES = (".cubin", ".fatbin", ".ptx", snapshot.SUFFIX)
 _HOST_SUFFIXES = (".o", ".a", ".so", ".whl")
@@ -58,6 +64,7 @@ Found: TypeAlias = Image | Text | Source | Fatbin | Skipped
 @dataclass(frozen=True, slots=True)
 class _File:
     id: str
+    allowance: Allowance
     path: Path | None = None
     named: bool = False
     """Given by the user, as opposed to met in a folder or an archive."""
@@ -67,36 +74,81 @@ class _File:
 
 def discover(source: Path | bytes, name: str) -> Iterator[Found]:
     """Damage is yielded, not raised, so that what is sound around it is still found."""
+    allowance = Allowance()
+    files: Iterable[tuple[str, Iterable[Found]]]
     if isinstance(source, bytes):
-        yield from _guarded(lambda: source, _File(name, named=True))
+        allowance.stored = len(source)
+        files = [(name, _guarded(lambda: source, _File(name, allowance, named=True)))]
     elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises where this answers False
-        yield from _folder(source, name)
+        files = _folder(source, name, allowance)
     else:
-        yield from _path(source, name, named=True)
+        files = [(name, _path(source, name, allowance, named=True))]
+    for where, contents in files:
+        try:
+            yield from [_counted(each, allowance) for each in contents]
+        except OverdrawnError as error:
+            yield Skipped(where, f"{error}; reading stopped here", damaged=True)
+            return
 
 
-def _read(path: Path, where: str) -> Buffer:
+def _counted(found: Found, allowance: Allowance) -> Found:
+    if isinstance(found, Image):
+        allowance.spend_on(found)
+    else:
+        allowance.spend(len(found.text) if isinstance(found, Text) else 0, is_text=True)
+    return found
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    """Opening a named pipe would otherwise wait for ever for a writer."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _piped(file: BinaryIO, where: str) -> bytes:
+    if os.name == "posix":
+        waiting = select.poll()
+        waiting.register(file, select.POLLIN)
+        waiting.poll(_WRITER_WAIT * 1000)
+        os.set_blocking(file.fileno(), True)
+    data = io.BytesIO()
+    while chunk := file.read(_MAP_FROM):
+        if data.write(chunk) and data.tell() > MAX_PIPED_BYTES:
+            raise InputError(where, f"the pipe gave over {MAX_PIPED_BYTES >> 20} MiB; save it to a file")
+    if not data.tell():
+        raise InputError(where, "nothing was written to the pipe")
+    return data.getvalue()
+
+
+def _read(path: Path, where: str, may_be_pipe: bool = False) -> Buffer:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=_without_waiting) as file:
             info = os.fstat(file.fileno())
-            if stat.S_ISCHR(info.st_mode) or stat.S_ISBLK(info.st_mode):
-                raise InputError(where, "is a device, not a file")
+            if stat.S_ISFIFO(info.st_mode) and may_be_pipe:
+                return _piped(file, where)
+            if not stat.S_ISREG(info.st_mode):
+                raise InputError(where, "is a device or a pipe, not a file")
             if info.st_size < _MAP_FROM:
-                return file.read()
+                return file.read(info.st_size + 1)
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except (OSError, ValueError) as error:
         raise InputError(where, f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _path(path: Path, name: str, named: bool = False) -> Iterator[Found]:
+def _path(path: Path, name: str, allowance: Allowance, named: bool = False) -> Iterator[Found]:
     def metadata() -> TritonMetadata | None:
         beside, where = path.with_suffix(".json"), f"{posixpath.splitext(name)[0]}.json"
-        return read_metadata(bytes(_read(beside, where)), where) if beside.is_file() else None
+        return read_metadata(bytes(_read(beside, where)), where) if os.path.isfile(beside) else None  # noqa: PTH113
 
-    return _guarded(lambda: _read(path, name), _File(name, path, named, metadata))
+    def read() -> Buffer:
+        data = _read(path, name, may_be_pipe=named)
+        allowance.stored += len(data)
+        return data
+
+    again = path if os.path.isfile(path) else None  # noqa: PTH113 - a pipe cannot be read twice
+    return _guarded(read, _File(name, allowance, again, named, metadata))
 
 
-def _folder(root: Path, name: str) -> Iterator[Found]:
+def _folder(root: Path, name: str, allowance: Allowance) -> Iterator[tuple[str, Iterable[Found]]]:
     """Each file once, however many links lead to it: `libk.so` and `libk.so.1` are one library."""
     seen: set[tuple[int, int]] = set()
     pending, links = [(root, name.rstrip("/"))], list[tuple[Path, str]]()
@@ -113,14 +165,16 @@ def _folder(root: Path, name: str) -> Iterator[Found]:
             harmless = (
                 isinstance(error, FileNotFoundError) and path.suffix not in _DEVICE_SUFFIXES + _HOST_SUFFIXES
             )
-            yield Skipped(where, f"cannot be read: {error.strerror}", damaged=not harmless)
+            yield where, [Skipped(where, f"cannot be read: {error.strerror}", damaged=not harmless)]
             continue
         links += [(child, f"{where}/{child.name}") for child in children if child.is_symlink()]
         pending += [
             (child, f"{where}/{child.name}") for child in reversed(children) if not child.is_symlink()
         ]
         if stat.S_ISREG(info.st_mode):
-            yield from _path(path, where)
+            yield where, _path(path, where, allowance)
+        elif not stat.S_ISDIR(info.st_mode) and path.suffix in _DEVICE_SUFFIXES + _HOST_SUFFIXES:
+            yield where, [Skipped(where, "is a device or a pipe, not a file", damaged=True)]
 
 
 def _guarded(read: Callable[[], Buffer], file: _File) -> Iterator[Found]:
@@ -140,7 +194,7 @@ def _contents(data: Buffer, file: _File) -> Iterator[Found]:
     elif found is Format.LTO:
         yield Image(file.id, ImageKind.LTO, Arch(0), Payload(data))
     elif found is Format.SNAPSHOT:
-        yield from snapshot.unpack(data, file.id)
+        yield from snapshot.unpack(data, file.id, file.allowance)
     elif found in (Format.ARCHIVE, Format.ZIP):
         yield from _members(data, found, file)
     elif found is Format.FATBIN:
@@ -176,13 +230,27 @@ def _members(data: Buffer, found: Format, file: _File) -> Iterator[Found]:
     if file.depth >= MAX_NESTING:
         raise InputError(file.id, f"archives are nested more than {MAX_NESTING} deep")
     if found is Format.ZIP:
-        with archives.zip_members(file.path or data, file.id) as members:
+        with archives.zip_members(data, file.path, file.id, file.allowance) as members:
             by_name = {member.name: member for member in members}
             yield from _each_member(iter(members), by_name, file)
     else:
-        folder = file.path.parent if file.path else None
-        beside = (lambda name: _read(folder / name, f"{file.id}!{name}")) if folder else None
+        beside = _reader_beside(file.path.parent, file) if file.path else None
         yield from _each_member(archives.ar_members(data, file.id, beside), {}, file)
+
+
+def _reader_beside(folder: Path, file: _File) -> Callable[[str], Buffer]:
+    """For a thin archive. A file that it names many times is stored only once."""
+    seen: set[str] = set()
+
+    def read(name: str) -> Buffer:
+        data = _read(folder / name, f"{file.id}!{name}")
+        if (real := os.path.realpath(folder / name)) not in seen:
+            seen.add(real)
+            file.allowance.stored += len(data)
+        file.allowance.spend(len(data))
+        return data
+
+    return read
 
 
 def _each_member(
@@ -198,7 +266,10 @@ def _each_member(
         # `ar` keeps only the base name, so one archive can hold several `kernels.o`.
         copies[member.name] = copy = copies.get(member.name, 0) + 1
         name = f"{file.id}!{member.name}" + (f"({copy})" if copy > 1 else "")
-        yield from _guarded(member.read, _File(name, metadata=metadata, depth=file.depth + 1))
+        if archives.climbs(member.name):
+            yield Skipped(name, "the member's name has `..`, which leads out of the archive", damaged=True)
+            continue
+        yield from _guarded(member.read, _File(name, file.allowance, metadata=metadata, depth=file.depth + 1))
 
 
 def _spans(data: Buffer, spans: Iterator[host.Span | InputError], name: str) -> Iterator[Found]:

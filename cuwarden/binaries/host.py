@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import re
+import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple, cast
+from typing import NamedTuple
 
 from cuwarden.binaries import elf, fatbin
 from cuwarden.binaries.image import Buffer
 from cuwarden.binaries.sniff import Format
 from cuwarden.errors import InputError
 
-_FATBIN_SECTIONS = (".nv_fatbin", "__nv_relfatbin")
+_FATBIN_SECTIONS = (b".nv_fatbin\0", b"__nv_relfatbin\0")
+_LONGEST_NAME = 200
+# By ELF class: the header's table offset, row size, row count and names row; a row's name, type, offset, size, link.
+_LAYOUTS = {1: ("32xI10xHHH", "II8xIII12x"), 2: ("40xQ10xHHH", "II16xQQI20x")}
+_BYTE_ORDERS = {1: "<", 2: ">"}
 _NOT_ZERO = re.compile(rb"[^\0]")
 _NUL = re.compile(rb"\0")
 # One pattern each: `re` searches far faster for a literal prefix than for alternatives.
@@ -30,41 +34,37 @@ class Span(NamedTuple):
     format: Format
 
 
-class _Stream(io.RawIOBase):
-    """A buffer as a file, without the copy that `BytesIO` makes."""
-
-    def __init__(self, data: Buffer) -> None:
-        self._data, self._at = data, 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._at = offset + (0, self._at, len(self._data))[whence]
-        return self._at
-
-    def read(self, size: int = -1, /) -> bytes:
-        chunk = bytes(self._data[self._at : self._at + size if size >= 0 else None])
-        self._at += len(chunk)
-        return chunk
-
-
-def _sections(data: Buffer, where: str) -> list[tuple[str, int, int]]:
-    """The name, start and end of each section that has bytes."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        file = ELFFile(cast(BinaryIO, _Stream(data)))
-        if file["e_shoff"] + file.num_sections() * file["e_shentsize"] > len(data):
-            raise InputError(where, "truncated: the ELF section table lies past the end of the file")
-        rows = [
-            (each.name, each["sh_type"], each["sh_offset"], each["sh_size"]) for each in file.iter_sections()
-        ]
-    except (ELFError, ValueError, OverflowError, AssertionError, KeyError, AttributeError) as error:
-        raise InputError(where, f"damaged or truncated ELF file ({error})") from None
-    found = [(name, start, start + size) for name, kind, start, size in rows if kind != "SHT_NOBITS" and size]
-    for name, _, end in found:
-        if end > len(data):
-            raise InputError(where, f"truncated: section {name} runs past the end of the file")
-    return found
+def _fatbin_sections(data: Buffer, where: str) -> list[tuple[int, int]]:
+    """Their starts and ends. Only the table is read: pyelftools follows each section's links, without bound."""
+    if len(data) < 64 or data[4] not in _LAYOUTS or data[5] not in _BYTE_ORDERS:
+        raise InputError(where, "damaged or truncated ELF file (its header cannot be read)")
+    header, row = (struct.Struct(_BYTE_ORDERS[data[5]] + each) for each in _LAYOUTS[data[4]])
+    table, row_size, count, names_row = header.unpack_from(data)
+    if not table:
+        return []
+    if row_size != row.size:
+        raise InputError(where, f"damaged: ELF section headers of {row_size} bytes")
+    if not count and table + row.size <= len(data):
+        count = row.unpack_from(data, table)[3]  # too many for the header's 16 bits
+    table_end = table + max(count, 1) * row.size
+    if table_end > len(data):
+        raise InputError(where, "truncated: the ELF section table lies past the end of the file")
+    if names_row == 0xFFFF:
+        names_row = row.unpack_from(data, table)[4]
+    if names_row >= max(count, 1):
+        raise InputError(where, "damaged: the table of section names is missing")
+    names = row.unpack_from(data, table + names_row * row.size)[2]
+    found = []
+    for name_at, kind, start, size, _ in row.iter_unpack(data[table:table_end]):
+        if kind in (0, elf.SHT_NOBITS) or not size:
+            continue
+        name = bytes(data[names + name_at : names + name_at + _LONGEST_NAME])
+        if start + size > len(data):
+            shown = name.partition(b"\0")[0].decode(errors="replace")
+            raise InputError(where, f"truncated: section {shown} runs past the end of the file")
+        if name.startswith(_FATBIN_SECTIONS):
+            found.append((start, start + size))
+    return sorted(found)
 
 
 def fatbin_run(data: Buffer, start: int, end: int, where: str) -> Iterator[Span | InputError]:
@@ -98,9 +98,16 @@ def _scan(data: Buffer, start: int, end: int, where: str) -> Iterator[Span | Inp
                     found.append(Span(match.start(), min(stop, gap_end), kind))
                     remaining.append((gap_start, match.start()))
                     at = gap_start = min(stop, gap_end)
+                elif kind is Format.PTX:  # a string is judged once, however many headers it has
+                    at = _string_end(data, at, gap_end)
             remaining.append((gap_start, gap_end))
         gaps = remaining
     yield from sorted(found, key=lambda span: span.start)
+
+
+def _string_end(data: Buffer, start: int, limit: int) -> int:
+    nul = _NUL.search(data, start, limit)
+    return nul.start() if nul else limit
 
 
 def _embedded_end(data: Buffer, kind: Format, start: int, limit: int, where: str) -> int | None:
@@ -109,8 +116,7 @@ def _embedded_end(data: Buffer, kind: Format, start: int, limit: int, where: str
         return fatbin.extent(data, start, where) if fatbin.plausible(data, start) else None
     if kind is Format.CUBIN:
         return start + elf.extent(memoryview(data)[start:limit], f"{where} at {start:#x}")
-    nul = _NUL.search(data, start, limit)
-    text = bytes(data[start : nul.start() if nul else limit])
+    text = bytes(data[start : _string_end(data, start, limit)])
     # Programs that generate PTX hold fragments and format strings, which are no modules.
     whole = b".entry" in text and 0 < text.count(b"{") == text.count(b"}") and not _FORMAT_FIELD.search(text)
     return start + len(text) if whole else None
@@ -118,9 +124,8 @@ def _embedded_end(data: Buffer, kind: Format, start: int, limit: int, where: str
 
 def device_code(data: Buffer, is_elf: bool, where: str) -> Iterator[Span | InputError]:
     """In file order."""
-    sections = _sections(data, where) if is_elf else []
     at = 0
-    for start, end in sorted((start, end) for name, start, end in sections if name in _FATBIN_SECTIONS):
+    for start, end in _fatbin_sections(data, where) if is_elf else []:
         yield from _scan(data, at, start, where)
         yield from fatbin_run(data, max(start, at), end, where)
         at = max(at, end)

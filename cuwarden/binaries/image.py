@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeAlias
@@ -50,6 +51,11 @@ class Payload:
     def unpacked_size(self) -> int:
         return len(self.stored) if self.codec is Codec.NONE else self.size
 
+    @property
+    def oversized(self) -> bool:
+        most = min(MAX_IMAGE_BYTES, max(_RATIO_FROM, len(self.stored) * _MAX_RATIO))
+        return self.codec is not Codec.NONE and self.size > most
+
     def digest(self) -> bytes:
         digest = hashlib.sha256(f"{self.codec}:{self.size}:".encode())
         digest.update(self.stored)
@@ -60,7 +66,7 @@ class Payload:
             return bytes(self.stored)
         if self.size > MAX_IMAGE_BYTES:
             raise InputError(where, f"claims to unpack to {self.size:,} bytes, over the 2 GiB limit")
-        if self.size > max(_RATIO_FROM, len(self.stored) * _MAX_RATIO):
+        if self.oversized:
             raise InputError(where, f"{len(self.stored):,} bytes claim to unpack to {self.size:,}")
         data = self._lz4(where) if self.codec is Codec.LZ4 else self._zstd(where)
         if len(data) != self.size:
@@ -80,15 +86,14 @@ class Payload:
         import zstandard
 
         # Streamed, so that memory follows what really unpacks and not what a header claims.
-        chunks, left = [], self.size + 1
+        unpacked, left = io.BytesIO(), self.size + 1
         try:
             with zstandard.ZstdDecompressor().stream_reader(self.stored) as reader:
                 while left and (chunk := reader.read(min(left, _CHUNK))):
-                    chunks.append(chunk)
-                    left -= len(chunk)
+                    left -= unpacked.write(chunk)
         except zstandard.ZstdError as error:
             raise InputError(where, f"damaged zstd data ({error})") from None
-        return b"".join(chunks)
+        return unpacked.getvalue()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

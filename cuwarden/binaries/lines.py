@@ -15,6 +15,8 @@ from cuwarden.isa.model import SourceLine
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2
 _INLINED_CALL = 0x90  # NVIDIA's extension: the row, counted from 1 in its sequence, of the call
+_LONGEST_NAME = 4096
+_MAX_INLINING = 100  # comparing a `SourceLine` recurses along its chain
 
 Rows = list[tuple[int, SourceLine | None]]
 
@@ -44,7 +46,7 @@ class _Reader:
 
     def string(self) -> str:
         start, self.at = self.at, self.data.index(0, self.at) + 1
-        return self.data[start : self.at - 1].decode(errors="replace")
+        return self.data[start : min(self.at - 1, start + _LONGEST_NAME)].decode(errors="replace")
 
 
 def read_lines(cubin: Cubin) -> dict[int, Rows]:
@@ -89,19 +91,23 @@ def _read_unit(reader: _Reader, places: dict[int, tuple[int, int]], rows: dict[i
     step, _is_statement, line_base, line_range, first_special = reader.unpack("<BBbBB")
     argument_counts = [0, *(reader.byte() for _ in range(first_special - 1))]
     files = _read_files(reader)
+    if not reader.at <= program <= end:
+        raise ValueError("the header runs past its length")
     reader.at = program
 
     section, address, file, line, context = 0, 0, 1, 1, 0
-    sequence: list[SourceLine] = []
+    sequence: list[tuple[SourceLine, int]] = []  # each with the length of its chain
     while reader.at < end:
         code = reader.byte()
         if code >= first_special:
             advance, lines = divmod(code - first_special, line_range)
             address, line = address + advance * step, line + line_base + lines
         if code >= first_special or code == _COPY:
-            caller = sequence[context - 1] if 0 < context <= len(sequence) else None
-            sequence.append(SourceLine(files[file], line, caller))
-            rows[section].append((address, sequence[-1]))
+            caller, depth = sequence[context - 1] if 0 < context <= len(sequence) else (None, 0)
+            if depth == _MAX_INLINING:
+                caller, depth = None, 0
+            sequence.append((SourceLine(files[file], line, caller), depth + 1))
+            rows[section].append((address, sequence[-1][0]))
         elif code == _ADVANCE_PC:
             address += reader.leb() * step
         elif code == _ADVANCE_LINE:

@@ -23,6 +23,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, TypeVar
 
+from cuwarden.binaries.allowance import Allowance, OverdrawnError
 from cuwarden.binaries.image import MAX_IMAGE_BYTES, Buffer, Codec, Image, ImageKind, Payload, Skipped
 from cuwarden.binaries.triton import TritonMetadata
 from cuwarden.errors import InputError, UsageError
@@ -35,6 +36,7 @@ _SIGNATURE = MAGIC + b"\r\n\x1a\n"  # as in PNG: a transfer as text changes it
 _HEADER = struct.Struct(f"<{len(_SIGNATURE)}sI32s")
 _SIZES = struct.Struct("<QQQ")
 _SMALL = 8 << 20
+_LARGEST_NUMBER = (1 << 63) - 1
 _WINDOW_LOG = 27  # the most that a zstd reader takes by default
 
 Value = TypeVar("Value")
@@ -82,6 +84,16 @@ def pack(images: Sequence[tuple[Image, str | None]], skipped: Sequence[Skipped])
         raise UsageError("the images are over the 2 GiB that a snapshot holds; take one for each --arch")
     front = _packed([text])
     body = b"".join([_SIZES.pack(len(front), len(text), sum(map(len, stored))), front, _packed(stored)])
+    try:
+        allowance = Allowance(len(body))
+        allowance.spend(len(text), is_text=True)
+        allowance.spend(sum(map(len, stored)))
+        for image, _ in images:
+            allowance.spend_on(image)
+    except OverdrawnError:
+        raise UsageError(
+            "the images repeat so much that the snapshot would be refused as a bomb; take one for each --arch"
+        ) from None
     return _HEADER.pack(_SIGNATURE, VERSION, hashlib.sha256(body).digest()) + body
 
 
@@ -105,7 +117,7 @@ def _checked_body(data: memoryview, where: str) -> memoryview:
 
 
 def _typed(value: object, kind: type[Value]) -> Value:
-    if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
+    if not isinstance(value, kind) or (isinstance(value, int) and not 0 <= value <= _LARGEST_NUMBER):
         raise TypeError(value)
     return value
 
@@ -116,6 +128,8 @@ def _triton(entry: dict[str, Any] | None) -> TritonMetadata | None:
     known = {
         each.name: entry[each.name] for each in fields(TritonMetadata) if entry.get(each.name) is not None
     }
+    if not known["num_warps"]:
+        raise ValueError("num_warps")
     return TritonMetadata(**{name: _typed(value, int) for name, value in known.items()})  # type: ignore[arg-type]
 
 
@@ -127,6 +141,8 @@ def _entries(index: Any, stored: memoryview, where: str) -> list[Image | Skipped
         Payload(stored[start:end], Codec(each["codec"]), _typed(each["size"], int))
         for each, (start, end) in zip(index["payloads"], itertools.pairwise(ends), strict=True)
     ]
+    if any(each["suffix"] not in ("", "a", "f") for each in index["images"]):
+        raise ValueError("suffix")
     images = [
         Image(
             where + each["place"],
@@ -143,10 +159,13 @@ def _entries(index: Any, stored: memoryview, where: str) -> list[Image | Skipped
     return [*(replace(image, snapshot=where) for image in images), *skipped]
 
 
-def unpack(data: Buffer, where: str) -> list[Image | Skipped]:
+def unpack(data: Buffer, where: str, allowance: Allowance | None = None) -> list[Image | Skipped]:
     body = _checked_body(memoryview(data), where)
     front, index_size, stored_size = _SIZES.unpack_from(body)
     rest = body[_SIZES.size :]
+    allowance = allowance or Allowance(len(data))
+    allowance.spend(index_size, is_text=True)
+    allowance.spend(stored_size)
     text = Payload(rest[:front], Codec.ZSTD, index_size).unpack(where)
     stored = Payload(rest[front:], Codec.ZSTD, stored_size).unpack(where)
     try:

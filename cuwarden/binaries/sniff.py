@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from enum import Enum, auto
 
@@ -59,13 +58,20 @@ _OPENINGS = (
 )
 
 
-def _encoding(data: Buffer) -> str:
-    return "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+# With no byte-order mark, UTF-16 shows in the NUL beside the first character, which is ASCII in every format here.
+_ENCODINGS = (
+    (re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"), "utf-32"),
+    (re.compile(rb"\xff\xfe|\xfe\xff"), "utf-16"),
+    (re.compile(rb"[\t\n\r -~]\0(?!\0\0)"), "utf-16-le"),
+    (re.compile(rb"\0[\t\n\r -~](?!\0\0)"), "utf-16-be"),
+)
 
 
 def decode(data: Buffer) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with a byte-order mark, CRLF or trailing NULs."""
-    return str(data, _encoding(data), "replace").rstrip("\0").replace("\r\n", "\n")
+    """Text as editors and shells save it: UTF-8 or UTF-16, with byte-order marks, CRLF, CR or trailing NULs."""
+    encoding = next((name for opening, name in _ENCODINGS if opening.match(data)), "utf-8-sig")
+    text = str(data, encoding, "replace").rstrip("\0").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\n\ufeff", "\n")  # files joined end to end each bring their mark
 
 
 def sniff(data: Buffer) -> Format:

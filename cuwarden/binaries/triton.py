@@ -42,8 +42,8 @@ def read_metadata(data: bytes, where: str) -> TritonMetadata | None:
 
     def count(key: str) -> int | None:
         value = fields.get(key)
-        if value is not None and (type(value) is not int or value < 0):
-            raise InputError(where, f"Triton metadata has {key} = {value!r}; expected a whole number")
+        if value is not None and (type(value) is not int or not 0 <= value < 1 << 63):
+            raise InputError(where, f"Triton metadata has {key} = {value!r:.60}; expected a whole number")
         return value
 
     shared, warps = count("shared"), count("num_warps")

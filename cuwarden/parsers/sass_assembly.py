@@ -107,8 +107,8 @@ class DraftSymbol:
     line: int
     size: Field | None = None
     is_function: bool = False
-    is_kernel: bool = False
     is_global: bool = False
+    flags: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True)
@@ -152,7 +152,7 @@ def _symbol(image: DraftImage, name: str) -> ListedSymbol:
     if name in image.sections:
         return ListedSymbol(name, name)
     draft, section = image.symbols.get(name, DraftSymbol(0)), image.labels.get(name)
-    size, is_kernel = 0, draft.is_kernel
+    size, is_kernel = 0, "STO_CUDA_ENTRY" in draft.flags
     if image.dumped and section and draft.is_function:
         size, is_kernel = section.size, not _returns_to_a_caller(section)
     elif draft.size:
@@ -161,7 +161,14 @@ def _symbol(image: DraftImage, name: str) -> ListedSymbol:
             raise LineFault(f"the size of {name} does not fit its section", draft.size.line)
     offset = section.labels.get(name, 0) if section else 0
     return ListedSymbol(
-        name, section.name if section else None, offset, size, draft.is_function, is_kernel, draft.is_global
+        name,
+        section.name if section else None,
+        offset,
+        size,
+        draft.is_function,
+        is_kernel,
+        draft.is_global,
+        draft.flags,
     )
 
 

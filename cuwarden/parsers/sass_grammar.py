@@ -70,7 +70,8 @@ _KINDS = (
 )
 
 
-_PARTS = {"fun@R_CUDA_G32": "generic", "fun@R_CUDA_G64": "generic"}
+# `fun@unified(f)` is the address of `f` in an unlinked cubin.
+_PARTS = {"fun@R_CUDA_G32": "generic", "fun@R_CUDA_G64": "generic", "fun@unified": ""}
 
 
 def _integer(text: str) -> int:
@@ -230,7 +231,7 @@ class _Builder:
     def part(self, children: list[Any]) -> Expression:
         outer = _PARTS.get(children[0][:-1], children[0][:-1])
         inner: Expression = children[1]
-        return replace(inner, part=f"{outer}:{inner.part}" if inner.part else outer)
+        return replace(inner, part=":".join(filter(None, (outer, inner.part))))
 
     def string_part(self, children: list[Any]) -> Expression:
         return Expression(added=(children[1][1:-1],), part=children[0][:-1])

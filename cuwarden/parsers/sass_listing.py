@@ -35,16 +35,20 @@ _CODE_FOR = re.compile(r"code for (\S+)")
 _FUNCTION = re.compile(r"Function\s*:\s*(\S.*)")
 _FATBIN_BANNER = re.compile(r"Fatbin \w+ code:|member \S.*:")
 _CHATTER = re.compile(r"(nvdisasm|cuobjdump) (warning|info)\b")
-_SKIPPED = re.compile(r"\.(debug_|nv_debug|note\.|nv\.merc\.|nv\.capmerc\.|rela?\.)")
+# Despite its name, `.nv_debug.shared` holds the shared variables of an unlinked cubin's device functions.
+_SKIPPED = re.compile(r"\.(debug_|nv_debug(?!\.shared)|note\.|nv\.merc\.|nv\.capmerc\.|rela?\.)")
 _ENDS_SKIPPING = re.compile(r"\.(section|target|headerflags)\s|[@A-Z][^\"]*;")
 
 _WIDTHS = {".byte": 1, ".short": 2, ".word": 4, ".dword": 8}
-_IGNORED = frozenset({".sectionflags", ".sectionentsize", ".sectionlink", ".local", ".hidden", ".elfabi"})
-_LARGEST_IMAGE = 1 << 28
+_IGNORED = frozenset(
+    {".sectionflags", ".sectionentsize", ".sectionlink", ".local", ".hidden", ".elfabi", ".map_symbolname"}
+)
+_MAX_INLINING = 100  # comparing a `SourceLine` recurses along its chain
+_LARGEST_IMAGE = 64 << 20
 """Bytes of data that one listing may stand for: a line of `.zero` could otherwise fill the memory."""
 
 
-def parse_listing(text: str, where: str) -> list[Listing]:
+def parse_listing(text: str, where: str, first_line: int = 1) -> list[Listing]:
     """Every image in the output of `nvdisasm` or `cuobjdump -sass`, in order."""
     lines = text.removeprefix("\ufeff").rstrip("\0").split("\n")
     reader = _Reader()
@@ -58,7 +62,7 @@ def parse_listing(text: str, where: str) -> list[Listing]:
     except LineFault as fault:
         line = lines[fault.line - 1].rstrip()
         column = len(line) - len(line.lstrip()) if fault.position is None else fault.position
-        raise ParseError(where, fault.reason, fault.line, column + 1, line) from None
+        raise ParseError(where, fault.reason, fault.line + first_line - 1, column + 1, line) from None
     return reader.listings
 
 
@@ -232,7 +236,7 @@ class _Reader:
         statement, annotations = self._statement(text)
         if self._frames:
             self._source = None
-            for file, line in reversed(self._frames):
+            for file, line in reversed(self._frames[:_MAX_INLINING]):
                 self._source = SourceLine(file, line, self._source)
             self._frames.clear()
         low = int(encoding, 16) if encoding else None
@@ -350,4 +354,4 @@ class _Reader:
         self._symbol(arguments[0]).size = Field(0, 8, arguments[1], self._line)
 
     def _other(self, arguments: tuple[Argument, ...]) -> None:
-        self._symbol(arguments[0]).is_kernel = "STO_CUDA_ENTRY" in _name(arguments[1])
+        self._symbol(arguments[0]).flags = frozenset(_name(arguments[1]).split())

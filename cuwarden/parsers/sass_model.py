@@ -20,6 +20,8 @@ class ListedSymbol:
     is_function: bool = False
     is_kernel: bool = False
     is_global: bool = False
+    flags: frozenset[str] = frozenset()
+    """The words of its `.other`, such as `STO_CUDA_MANAGED`."""
 
 
 @dataclass(frozen=True, slots=True)

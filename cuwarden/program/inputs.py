@@ -21,7 +21,8 @@ DEFAULT_ARCH = Arch(80)
 
 _DUMP_PART = re.compile(r"^(?:member .*:\s*)?Fatbin (\w+) code:", re.MULTILINE)
 _LISTING_START = re.compile(
-    r"^[ \t]*(?:code for sm_|(?:\.target[ \t].*\s+)?(?:\.headerflags[ \t].*\s+)?\.elftype\b)", re.MULTILINE
+    r"^[ \t]*(?:code for sm_|(?:\.target[ \t].*+\s++)?(?:\.headerflags[ \t].*+\s++)?\.elftype\b)",
+    re.MULTILINE,
 )
 _LISTING_ARCH = re.compile(r"(?:code for|\.target)\s+sm_(\d{2,3})([af]?)\b|EF_CUDA_SM(\d{2,3})\b")
 _HAS_CODE = re.compile(r"/\*[0-9a-f]{4,}\*/|Function :")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from cuwarden.binaries import elf, relocations
 from cuwarden.binaries.cubin import Cubin
@@ -17,18 +16,8 @@ _TYPES = {"": 55, "32@lo": 56, "32@hi": 57}
 _CALL_TYPE = 75
 _RELA = struct.Struct("<QQq")
 _PROGBITS = 1
-_OTHER = re.compile(r'^[ \t]*\.other[ \t]+([\w$.]+), ?@"([^"\n]*)"', re.MULTILINE)
 _FLAGS = {"STO_CUDA_MANAGED": elf.STO_CUDA_MANAGED, "STO_CUDA_SHARED": elf.STO_CUDA_SHARED}
-_UNIFIED = re.compile(r"fun@unified\(([\w$.]+)\)")
-_ALIAS = re.compile(r"^[ \t]*\.map_symbolname\b.*", re.MULTILINE)
-
-
-def without_linker_notes(text: str) -> str:
-    """An unlinked cubin's listing wraps function pointers, and notes which repeated names it has numbered.
-
-    Its device functions' shared variables lie in a section that is named like debug information.
-    """
-    return _ALIAS.sub("", _UNIFIED.sub(r"\1", text)).replace(".nv_debug.shared", ".nv.shared")
+_DATA = (".nv.constant", ".nv.global", ".nv.shared", ".nv.local", ".nv_debug.shared")
 
 
 def _relocations(section: ListedSection) -> Iterator[tuple[int, int, Symbol]]:
@@ -40,30 +29,21 @@ def _relocations(section: ListedSection) -> Iterator[tuple[int, int, Symbol]]:
             yield instruction.offset, kind, symbol
 
 
-def symbol_flags(text: str) -> dict[str, int]:
-    """The bits of `st_other` that say where a variable lives."""
-    return {
-        name: sum(_FLAGS.get(each, 0) for each in set(flags.split())) for name, flags in _OTHER.findall(text)
-    }
-
-
-def as_cubin(
-    listing: Listing, arch: Arch, where: str, others: Mapping[str, int]
-) -> tuple[Cubin, dict[int, ListedSection]]:
+def as_cubin(listing: Listing, arch: Arch, where: str) -> tuple[Cubin, dict[int, ListedSection]]:
     """Also returns the listed code sections, by their index in the cubin."""
     homes = {section.name: index for index, section in enumerate(listing.sections, 1)}
     symbols = []
     for each in listing.symbols:
         kind = elf.STT_SECTION if each.name in homes else elf.STT_FUNC if each.is_function else elf.STT_OBJECT
         home, other = homes.get(each.section or "", 0), elf.STO_CUDA_ENTRY * each.is_kernel
-        other |= others.get(each.name, 0)
+        other |= sum(_FLAGS.get(flag, 0) for flag in each.flags)
         symbols.append(elf.Symbol(each.name, kind, int(each.is_global), other, home, each.offset, each.size))
     indices = {symbol.name: index for index, symbol in enumerate(symbols)}
 
     data = bytearray(16)  # where a header would be; zeros read as 64-bit
     sections, tables = [elf.Section("", 0, 0, 0, 0, 0, 0, 0)], []
     for index, section in enumerate(listing.sections, 1):
-        is_data = section.name.startswith((".nv.constant", ".nv.global", ".nv.shared", ".nv.local"))
+        is_data = section.name.startswith(_DATA)
         flags = elf.SHF_EXECINSTR * bool(section.instructions) | elf.SHF_ALLOC * is_data
         kind, info = _PROGBITS if section.data else elf.SHT_NOBITS, (section.registers or 0) << 24
         sections.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Image, ImageKind
@@ -10,6 +11,8 @@ from cuwarden.binaries.sniff import decode
 from cuwarden.errors import InputError
 from cuwarden.program.cache import Cache
 from cuwarden.program.module import Module
+
+_HEAD = 1024  # characters of PTX in which the compiler names itself
 
 
 def open_image(image: Image, cache: Cache | None) -> Module:
@@ -20,13 +23,12 @@ def open_image(image: Image, cache: Cache | None) -> Module:
     if not image.is_listing:
         return SassModule(image, read_cubin(image.read(), image.id), cache)
     from cuwarden.parsers.sass import parse_listing
-    from cuwarden.program.listings import as_cubin, symbol_flags, without_linker_notes
+    from cuwarden.program.listings import as_cubin
 
-    text = without_linker_notes(decode(image.read()))
-    listings = parse_listing("\n" * (image.first_line - 1) + text, image.id)
+    listings = parse_listing(decode(image.read()), image.id, image.first_line)
     if len(listings) != 1:
         raise InputError(image.id, f"expected the listing of one image, and found {len(listings)}")
-    cubin, code = as_cubin(listings[0], image.arch, image.id, symbol_flags(text))
+    cubin, code = as_cubin(listings[0], image.arch, image.id)
     return SassModule(image, cubin, cache, code)
 
 
@@ -38,7 +40,20 @@ def _open_ptx(image: Image) -> Module:
     modules = parse_ptx(text, image.id, image.first_line)
     if len(modules) != 1:
         raise InputError(image.id, f"expected one PTX module, and found {len(modules)}")
-    return PtxKernels(image, modules[0], text[:1024])
+    return PtxKernels(image, modules[0], text[:_HEAD])
+
+
+def kernel_names(image: Image) -> tuple[Sequence[str], str | None]:
+    """With the toolchain. PTX is only outlined, which is no check of its syntax."""
+    if image.kind is not ImageKind.PTX:
+        module = open_image(image, None)
+        return module.names, module.toolchain
+    from cuwarden.parsers.ptx_outline import outline
+    from cuwarden.program.ptx_module import toolchain_of
+
+    text = decode(image.read())
+    found = outline(text, image.id, image.first_line)
+    return found.kernels, toolchain_of(text[:_HEAD], found.version)
 
 
 opened = functools.lru_cache(maxsize=4)(open_image)

@@ -12,10 +12,11 @@ from cuwarden.isa import word as words
 from cuwarden.isa.arch import Arch
 from cuwarden.toolchain import programs
 
-_LINE = re.compile(r"^\s*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", re.MULTILINE)
+_LINE = re.compile(r"^[ \t]*/\*([0-9a-f]{4,})\*/\s+(.*?)\s*;", re.MULTILINE)
 _REJECTED = re.compile(r"at address 0x([0-9a-fA-F]+)")
 _NOP = 0x000FC000000000000000000000007918
 _RETRIES = 8
+_START_SECONDS, _WORDS_PER_SECOND = 20, 1000  # it starts in under a second, and lists 40,000 words in one
 _RENAMED = {101: 110}  # CUDA 13 knows Thor only by its new number
 
 
@@ -23,13 +24,14 @@ def disassemble(batch: Sequence[int], arch: Arch) -> list[str | None]:
     """Each word's text, or None for a word that `nvdisasm` calls illegal."""
     target = f"SM{_RENAMED.get(arch.number, arch.number)}{arch.suffix if arch.suffix == 'a' else ''}"
     rejected: set[int] = set()
+    limit = _START_SECONDS + len(batch) // _WORDS_PER_SECOND
     with tempfile.TemporaryDirectory(prefix="cuwarden-") as folder:
         path = Path(folder, "words.bin")
         # One illegal word suppresses the whole listing, so those are blanked and the rest tried again.
         for _ in range(_RETRIES):
             kept = (_NOP if index in rejected else word for index, word in enumerate(batch))
             path.write_bytes(b"".join(word.to_bytes(words.SIZE, "little") for word in kept))
-            outcome = programs.run("nvdisasm", ["-b", target, "-ndf", path])
+            outcome = programs.run("nvdisasm", ["-b", target, "-ndf", path], timeout=limit)
             named = {int(address, 16) // words.SIZE for address in _REJECTED.findall(outcome.stderr)}
             if outcome.code == 0 or named <= rejected:
                 break

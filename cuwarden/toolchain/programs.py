@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import re
@@ -14,6 +15,7 @@ from pathlib import Path
 from cuwarden.errors import ToolError, UsageError
 
 _DEFAULT_TIMEOUT = 600.0
+_LONGEST_TIMEOUT = 1e6  # `poll` counts milliseconds in 32 bits
 _EXTRA = "install cuwarden's `compile` extra"
 INSTALL_HINTS = {"nvdisasm": "pip install nvidia-cuda-nvdisasm", "nvcc": _EXTRA, "ptxas": _EXTRA}
 
@@ -66,17 +68,23 @@ def identity(name: str) -> str:
     return f"{path}:{info.st_size}:{info.st_mtime_ns}"
 
 
-def _timeout() -> float:
+def _timeout(default: float) -> float:
     text = os.environ.get(setting("timeout"))
-    try:
-        return float(text) if text else _DEFAULT_TIMEOUT
-    except ValueError:
-        raise UsageError(f"{setting('timeout')} is {text!r}; expected seconds") from None
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text or default)) > 0:
+            return min(seconds, _LONGEST_TIMEOUT)
+    raise UsageError(f"{setting('timeout')} is {text!r}; expected seconds, more than 0")
 
 
-def run(program: str | Path, arguments: Sequence[str | Path], cwd: Path | None = None) -> Outcome:
+def run(
+    program: str | Path,
+    arguments: Sequence[str | Path],
+    cwd: Path | None = None,
+    timeout: float = _DEFAULT_TIMEOUT,
+) -> Outcome:
+    """The user's setting replaces `timeout`."""
     path = find(program) if isinstance(program, str) else program
-    limit = _timeout()
+    limit = _timeout(timeout)
     try:
         done = subprocess.run(
             [path, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=limit, cwd=cwd

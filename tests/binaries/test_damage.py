@@ -11,6 +11,7 @@ import zstandard
 import cuwarden
 from cuwarden.binaries import fatbin
 from tests import nvidia, samples
+from tests.binaries.refusals import COMMANDS, refused
 from tests.isa.oracle import listing
 from tests.samples import SCALE
 
@@ -37,16 +38,6 @@ KINDS = {
     "k.ptx": lambda _: nvidia.nvcc(LINKED, "-ptx", "-lineinfo").read_bytes(),
     "k.sass": lambda _: listing("nvdisasm", "-hex", nvidia.cubin(LINKED)).encode(),
 }
-
-
-def refused(cli, path, cause=""):
-    for arguments in (["inspect", path], ["diff", path, path], ["diff", samples.fatbin(), path]):
-        ran = cli(*arguments)
-        lines = {line for line in ran.err.splitlines() if not line.startswith("  | ")}
-        assert ran.code == 2, ran
-        assert len(lines) == 1, ran.err
-        assert str(path) in ran.err
-        assert cause in ran.err
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -98,7 +89,9 @@ def test_corruption_raises_only_our_errors(name, tmp_path):
 )
 def test_not_device_code(content, cause, cli, tmp_path):
     (tmp_path / "k").write_bytes(content)
-    refused(cli, tmp_path / "k", cause)
+    # These two never parse a PTX kernel's body.
+    commands = [each for each in COMMANDS if b".version" not in content or each not in ("audit", "extract")]
+    refused(cli, tmp_path / "k", cause, commands=commands)
 
 
 def test_missing_files_and_link_loops(cli, tmp_path):

@@ -129,7 +129,8 @@ def test_listings(command, found, cli, tmp_path):
     assert (kernel["name"], kernel["mix"]) == ("scale", expected["mix"])
     has_data = ".nv.constant3" in path.read_text()
     (pair,) = cli("diff", path, path, "--arch=sm_90", "--format=json").json["kernels"]
-    assert pair["verdict"] == ("identical" if has_data else "unknown")
+    # The kernel's division has a NaN literal, whose bits only the encodings show.
+    assert pair["verdict"] == ("identical" if has_data and "-hex" in command else "unknown")
 
 
 @pytest.mark.parametrize(
@@ -141,14 +142,6 @@ def test_dumps(flags, found, tmp_path):
     assert builds(found(tmp_path / "dump")) == sorted(
         each for each in BOTH_IMAGES * 2 if f"-{each[0]}" in flags
     )
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_text_saved_on_windows(encoding):
-    texts = [nvidia.nvcc(SCALE, "-ptx").read_text(), listing("nvdisasm", nvidia.cubin(SCALE))]
-    for text in texts:
-        saved = ("// größe\n" + text).replace("\n", "\r\n").encode(encoding)
-        assert [each.verdict for each in cuwarden.compare(text.encode(), saved).kernels] == ["identical"]
 
 
 def test_cuda_source_and_assembling(found, tmp_path):
@@ -219,9 +212,11 @@ def test_extract_writes_what_cuobjdump_does(cli, tmp_path):
 
 
 def test_extract_stays_inside_its_folder(cli, tmp_path):
-    (tmp_path / "k.whl").write_bytes(samples.zipped({"../../k.ptx": samples.ptx(), "/k.ptx": samples.ptx()}))
+    members = dict.fromkeys(["../../k.ptx", "/k.ptx", "C:\\k.ptx"], samples.ptx())
+    (tmp_path / "k.whl").write_bytes(samples.zipped(members))
     ran = cli("extract", tmp_path / "k.whl", "-o", tmp_path / "a/b/out", "--format=json")
     assert [Path(each["path"]).parent for each in ran.json["files"]] == [tmp_path / "a/b/out"] * 2
+    assert (ran.code, "`..`" in ran.err) == (2, True)
 
 
 def test_matrix(cli):

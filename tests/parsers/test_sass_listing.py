@@ -154,6 +154,25 @@ def test_raw_words(tmp_path):
     assert (listing.arch, code(listing)) == (Arch(90), {".text": code(read(path))[".text.k"]})
 
 
+def test_what_only_unlinked_cubins_have():
+    source = """__managed__ int m;
+__device__ __noinline__ int f(int n) { __shared__ int s[9]; s[n] = m; return s[1]; }
+__global__ void get(void** o) { *o = (void*)f; }"""
+    text = oracle.listing("nvdisasm", nvidia.cubin(source, "sm_90", "-rdc=true"))
+    assert "fun@unified(" in text
+    (listing,) = parse_listing(text + "\t.map_symbolname a__1 a\n", "listing")
+    operands = {each for s in listing.sections for i in s.instructions for each in i.operands}
+    assert Symbol("_Z1fi", 0, "32@lo") in operands
+    assert section(listing, ".nv_debug.shared").size == 36
+    assert [each.name for each in listing.symbols if "STO_CUDA_MANAGED" in each.flags] == ["m"]
+
+
+def test_a_long_chain_of_inlined_lines_is_cut():
+    frames = " inlined at ".join(f'"k.cu", line {number}' for number in range(1, 5000))
+    text = f".target sm_80\n//## File {frames}\n/*0000*/ EXIT ;"
+    assert parse_listing(text, "a") == parse_listing(text, "b")
+
+
 def test_calls():
     linked = read(nvidia.cubin(SOURCE, "sm_80"))
     clone = next(symbol for symbol in linked.symbols if symbol.name == "$k$_Z6calleei")
