@@ -95,6 +95,15 @@ def _drafts(flow: Flow) -> dict[int, _Draft]:
     return drafts
 
 
+def _repeats_trap(flow: Flow, offset: int) -> bool:
+    """A check ends in a trap and a branch back to it, which is no loop of the program's."""
+    earlier = offset - flow.offsets.step
+    trap, branch = flow.transfers.get(earlier), flow.transfers.get(offset)
+    if trap != Transfer(TransferKind.TRAP) or not branch:
+        return False
+    return branch.targets == (earlier,) and not branch.conditional
+
+
 def _connect(draft: _Draft, flow: Flow) -> None:
     def lead(target: int, kind: EdgeKind) -> None:
         if target in flow.offsets:
@@ -119,7 +128,7 @@ def _connect(draft: _Draft, flow: Flow) -> None:
             draft.exit = ExitKind.TAIL_CALL
     elif transfer.kind in (TransferKind.CALL, TransferKind.TRAP):
         # The compiler puts nothing after a last call or trap that it knows does not come back.
-        at_end = following in flow.entries or following == flow.padding
+        at_end = following in flow.entries or following == flow.padding or _repeats_trap(flow, following)
         resumes = transfer.resumes and not at_end and (flow.returns_at_end or following in flow.offsets)
         if transfer.kind is TransferKind.TRAP:
             draft.exit, onward = ExitKind.TRAP, EdgeKind.FALLTHROUGH if resumes else onward
@@ -154,6 +163,7 @@ def _padding(flow: Flow, drafts: dict[int, _Draft]) -> set[int | None]:
     """With trampolines appended, the old branch to itself and the filler after it lie in the middle."""
     found = {flow.padding}
     if flow.padding is not None and (end := flow.end_of_functions()) < flow.padding:
+        found.update(each for each in flow.transfers if each > end and _repeats_trap(flow, each))
         filler = drafts[end + flow.offsets.step]
         found |= {end} if filler.transfer else {end, filler.offsets.start}
     return found

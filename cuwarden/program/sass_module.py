@@ -22,7 +22,7 @@ from cuwarden.program import launch_attributes, spills
 from cuwarden.program.cache import Cache
 from cuwarden.program.module import Identity, Linkage, digest
 from cuwarden.program.resources import Resources
-from cuwarden.program.sass_code import TextCode, WordCode
+from cuwarden.program.sass_code import LocalAccess, TextCode, WordCode
 from cuwarden.program.sass_links import SassLinks
 
 if TYPE_CHECKING:
@@ -143,15 +143,19 @@ class SassModule:
         return CallGraph(root, pieces, shared_registers=True)
 
     def mix(self, kernel: int) -> dict[str, int] | None:
+        codes = self.codes(kernel)
+        if len(codes) == 1:
+            return codes[0].mix()
         total: Counter[str] = Counter()
-        for code in self.codes(kernel):
+        for code in codes:
             total.update(code.mix())
         return dict(total.most_common()) if self.image.arch.analysed else None
 
     def spills(self, section: int) -> frozenset[int] | None:
         """The offsets of spill instructions; None if there is local traffic and no telling which is which."""
-        code = self.code(section)
-        accesses = list(code.local_accesses())
+        return self._spills(section, list(self.code(section).local_accesses()))
+
+    def _spills(self, section: int, accesses: Sequence[LocalAccess]) -> frozenset[int] | None:
         marked = attributes.spill_offsets(self._record(section, Attribute.ANNOTATIONS))
         marked |= self._listed[section].spills if self._listed else frozenset()
         toolkit = attributes.number(self._record(section, Attribute.CUDA_API_VERSION))
@@ -161,7 +165,7 @@ class SassModule:
             return None
         symbols = (self.cubin.symbols[index] for index in self.cubin.functions[section])
         callees = [symbol.value for symbol in symbols if not symbol.other & elf.STO_CUDA_ENTRY]
-        return spills.spill_offsets(code, accesses, marked, callees)
+        return spills.spill_offsets(self.code(section), accesses, marked, callees)
 
     def _local_traffic(self, kernel: int) -> Sequence[int | None]:
         """Bytes of spill stores, spill loads, other stores and other loads."""
@@ -170,7 +174,7 @@ class SassModule:
         totals = [0] * 4
         for section in self.sections(kernel):
             accesses = list(self.code(section).local_accesses())
-            spilled = self.spills(section) if accesses else frozenset()
+            spilled = self._spills(section, accesses) if accesses else frozenset()
             if spilled is None:
                 return [None] * 4
             for access in accesses:

@@ -17,7 +17,7 @@ from cuwarden.guard.verify.interpreter import Interpreter, Outcome
 from cuwarden.guard.verify.regions import Region, Regions
 from cuwarden.guard.verify.terms import Half, Tag
 from cuwarden.isa import word as words
-from cuwarden.isa.model import Instruction, Symbol
+from cuwarden.isa.model import Immediate, Instruction, Label, Symbol
 from cuwarden.program.sass_code import prefetch
 from cuwarden.program.sass_module import SassModule
 from cuwarden.program.sites.model import Place, Precision, Recovered, SiteKind, Target
@@ -43,6 +43,15 @@ def candidates(module: SassModule, places: Sequence[Place]) -> dict[Place, Candi
 def _identity(target: Target) -> Target:
     """A place in the image is the same whichever function it is counted from."""
     return target._replace(function="") if target.section else target
+
+
+def _is_displaced(instruction: Instruction) -> bool:
+    """A return address or function pointer is absolute, or counts from the start of the section."""
+    match instruction.operands[-1]:
+        case Label(offset=distance) | Immediate(value=distance):
+            return distance != 0
+        case operand:
+            return isinstance(operand, Symbol)
 
 
 class _Verifier:
@@ -107,6 +116,10 @@ class _Verifier:
         if site.precision not in (Precision.OWN, Precision.COARSE) or not site.register:
             return Verified()
         is_return = site.kind is SiteKind.RETURN
+        if site.kind is not SiteKind.BRANCH and _is_displaced(
+            candidate.regions.code.instructions[site.place.offset]
+        ):
+            return Verified(flaw="it adds a displacement to its target")
         if section not in self._interpreters:
             resolve = partial(self._resolve, section)
             self._interpreters[section] = Interpreter(candidate.regions, self._openings(section), resolve)
@@ -115,7 +128,7 @@ class _Verifier:
         accepted = {case: self._accepted(site, outcome, case) for case in outcome.known}
         passing = [case for case, found in accepted.items() if found & allowed]
         missed = outcome.known.difference(passing)
-        if flaw := _flaw(accepted, allowed, missed):
+        if flaw := _flaw(accepted, allowed if site.precision is Precision.OWN else set(), missed):
             is_tested = any(claim is not Claim.RECORDED for case in outcome.known for claim, _ in case)
             return Verified(flaw=flaw if is_tested else None)
         if not (missed or candidate.region.traps):
@@ -142,7 +155,7 @@ class _Verifier:
         return Authentication.KEYED_TAG if is_chained else Authentication.SET
 
 
-def _flaw(accepted: Mapping[Case, set[Target]], allowed: set[Target], missed: frozenset[Case]) -> str | None:
+def _flaw(accepted: Mapping[Case, set[Target]], needed: set[Target], missed: frozenset[Case]) -> str | None:
     silent = [case for case in missed if (Claim.RECORDED, None) not in case]
     if outside := sorted(target.offset for case in silent for target in accepted[case]):
         return f"its check lets offset {outside[0]:#x} pass, which is not one of its targets"
@@ -150,7 +163,7 @@ def _flaw(accepted: Mapping[Case, set[Target]], allowed: set[Target], missed: fr
         return "a path reaches it without a test of all 64 bits of the target"
     # Where one case names several addresses it was never meant to hold, and does not show that any can pass.
     clean = (found for case, found in accepted.items() if not missed or (Claim.RECORDED, None) not in case)
-    if refused := sorted(allowed.difference(*(found for found in clean if len(found) == 1))):
+    if refused := sorted(needed.difference(*(found for found in clean if len(found) == 1))):
         return f"its check refuses offset {refused[0].offset:#x}, where a correct program can go"
     return None
 

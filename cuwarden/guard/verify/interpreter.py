@@ -109,12 +109,15 @@ class Interpreter:
         self._low: Value | None = None
         self._high: Value | None = None
         self._terms = Terms()
+        self._from_low: set[Value] = set()
 
     def outcome(self, region: Region, register: str) -> Outcome:
         """The first run finds which values the site uses, and the second what is shown of them."""
         self._low = self._high = None
+        self._from_low = set()
         last = self._run(region)
         self._low, self._high = last.value(register), last.value(above(register))
+        self._from_low = {self._low}
         return Outcome(self._low, self._high, self._run(region).known)
 
     def sets_tag(self, entry: int, register: str, tag: Tag) -> bool:
@@ -235,9 +238,11 @@ class Interpreter:
         is_general = effects.writes[0][:1] and effects.writes[0][0].startswith("R") and not effects.reads[0]
         if not is_general:
             return None
-        return self._terms.computed(
-            instruction.statement.mnemonic, inputs, map(str, instruction.operands[1:])
-        )
+        operands = map(str, instruction.operands[1:])
+        result = self._terms.computed(instruction.statement.mnemonic, inputs, operands)
+        if not self._from_low.isdisjoint(inputs):
+            self._from_low.add(result)
+        return result
 
     def _conditions(self, state: _State, instruction: Instruction) -> dict[str, Condition]:
         modifiers = set(instruction.modifiers)
@@ -270,10 +275,10 @@ class Interpreter:
             if isinstance(other, Opaque | Computed):
                 if value == self._low:
                     shown = facts.both(shown, facts.fact(Claim.COPY, (instruction.offset, str(operand))))
-                elif isinstance(value, Computed) and self._low is not None:
+                elif value in self._from_low and value is not None:
                     shown = facts.both(shown, facts.fact(Claim.TAG, Tag(str(operand), value)))
                 continue
-            if other == 0 and isinstance(value, Computed) and self._low is not None:
+            if other == 0 and isinstance(value, Computed) and value in self._from_low:
                 for tag in self._terms.equated(value):
                     shown = facts.both(shown, facts.fact(Claim.TAG, tag))
             for claim, word in ((Claim.LOW, self._low), (Claim.HIGH, self._high)):

@@ -6,6 +6,7 @@ import pytest
 
 import cuwarden
 from cuwarden.guard.audit import audit
+from tests import nvidia
 from tests.guard.builds import build
 from tests.guard.verify import patching as p
 from tests.guard.verify.patching import EQ, GT, NOT, PT, RZ, TRAP, Section, branch, isetp
@@ -227,6 +228,19 @@ def test_a_moved_call_returns_to_its_old_place_in_the_graph():
     (call,) = (block for block in cfg.blocks if block.last == offset)
     (edge,) = (edge for edge in cfg.edges if edge.source == call.id)
     assert (edge.kind, cfg.blocks[edge.target].first) == ("call", old.offset + 16)
+    assert not cfg.loops
     for name, before in graphs[0].functions.items():
         if name != "k_dev":
             assert graphs[1].functions[name].blocks == before.blocks
+
+
+def test_a_check_of_a_coarse_set_stays_a_fallback(tmp_path):
+    """A bare listing does not show whose address is taken."""
+    path = tmp_path / "checked.cubin"
+    path.write_bytes(cuwarden.harden(build("fp_dev")).data)
+    (site,) = (
+        each
+        for each in audit(nvidia.run("nvdisasm", "-c", path).stdout.encode()).sites
+        if each.kind == "call"
+    )
+    assert (site.outcome, site.checked) == ("fallback", True)

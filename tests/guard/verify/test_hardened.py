@@ -72,6 +72,7 @@ def _damaged(data, site):
         ("a way on", trap + 16, p.branch(site.offset)),
         ("entered at the site", 0x10, p.branch(site.offset, 0)),
         ("entered at the branch", 0x10, p.branch(leave, 0)),
+        ("a displacement", site.offset, section[site.offset] ^ 1 << 36),
         ("another target register", site.offset, section[site.offset] ^ 2 << 24),
     ]
     for at in (at for at in span if words.opcode(section[at]) == p.ISETP):
