@@ -194,7 +194,6 @@ class CubinWriter:
             if group:
                 segment.offset = min(rows[index].offset for index in group)
             if stored:
-                segment.offset = min(segment.offset, rows[stored[0]].offset)
                 size = rows[stored[-1]].offset + rows[stored[-1]].size - segment.offset
                 segment.memory_size += size - segment.file_size
                 segment.file_size = size
@@ -212,6 +211,12 @@ class CubinWriter:
             segment.file_size = segment.memory_size = len(self._segments) * _SEGMENT.size
 
     def finish(self) -> bytes:
+        try:
+            return self._laid_out()
+        except struct.error:
+            raise InputError(self._cubin.where, "damaged: a size in its headers is out of range") from None
+
+    def _laid_out(self) -> bytes:
         if info := self._cubin.by_name.get(".nv.info"):
             attribute_writer.raise_registers(self._contents[info], self._counts, self._cubin.where)
         members = [self._members(each) for each in self._segments]

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from cuwarden.program import names
 from cuwarden.report.documents import Document, document
-from cuwarden.report.terminal import cell, clipped, printable, short_name
+from cuwarden.report.terminal import cell, clipped, plural, printable, short_name
 from cuwarden.report.view import Formats, View
 from cuwarden.runtime.device import Stop
 from cuwarden.runtime.running import RunResult
@@ -39,6 +39,7 @@ def _json(result: RunResult, _: View) -> Document:
             name: list(map(number, array[:_IN_JSON].tolist())) for name, array in result.buffers.items()
         },
         violations=list(map(asdict, result.violations)),
+        checks=result.checks,
     )
 
 
@@ -63,8 +64,12 @@ def _text(result: RunResult, view: View) -> Iterator[str]:
     if result.stop:
         yield from stop_lines(result.stop)
     for violation in result.violations:
-        fields = ", ".join(f"{name} {value}" for name, value in asdict(violation).items())
-        yield f"{view.terminal.styled('violation', 'error')}: {printable(fields)}"
+        function = short_name((violation.function or "an unknown function").rpartition("$")[2], 80)
+        yield f"{view.terminal.styled('violation', 'error')}: {plural(violation.count, 'check')} failed"
+        yield f"  the first at {violation.site:#x} in {function}, with the target {violation.target:#x}"
+        yield f"  thread {violation.thread} of block {violation.block}"
+    if result.checks:
+        yield f"{plural(result.checks, 'check')} executed"
     heads = {name: f"{cell(name)}  {array.dtype}[{array.size}]" for name, array in result.buffers.items()}
     if heads:
         yield ""

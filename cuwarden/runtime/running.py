@@ -21,7 +21,7 @@ from cuwarden.runtime.emulator.machine import MAX_STEPS, Emulator
 from cuwarden.runtime.launch_file import LaunchInput, read_launch
 from cuwarden.runtime.planning import choose_kernels, make_plan
 from cuwarden.runtime.values import Array
-from cuwarden.runtime.violations import Violation, read_violations
+from cuwarden.runtime.violations import Violation, read_checks, read_violations
 
 DEVICES = ("gpu", "cpu")
 
@@ -46,6 +46,11 @@ class RunResult:
     @property
     def status(self) -> Status:
         return self.stop.status if self.stop else Status.OK
+
+    @property
+    def checks(self) -> int | None:
+        """The checks that code hardened with `--count` executed, if any."""
+        return read_checks(self.globals)
 
     @property
     def exit_code(self) -> int:

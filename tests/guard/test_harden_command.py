@@ -171,3 +171,24 @@ def test_it_overwrites_neither_its_input_nor_its_output(cli, plain, out):
     out.symlink_to(plain)
     assert [cli("harden", plain, "-o", each).code for each in (plain, out)] == [2, 2]
     assert plain.read_bytes() == before
+
+
+def test_run_reports_what_detect_recorded(cli, plain, out, tmp_path):
+    call = cli("harden", plain, "-o", out, "--mode=detect", "--count", "--format=json").json["sites"][0]
+    other = next(
+        each.value for each in read_cubin(plain.read_bytes(), "plain").symbols if "5otherf" in each.name
+    )
+    launch = tmp_path / "launch.toml"
+    launch.write_text(
+        f'[buffers.o]\ndtype = "int32"\nsize = 3\n[globals]\ntab = [{other}, 0, 0]\n'
+        '[[launch]]\nkernel = "k_dev"\nblock = 3\nargs = ["o", 0]\n'
+    )
+    found = cli("run", out, "--device=cpu", "--launch", launch, "--format=json").json
+    (violation,) = found["violations"]
+    # Each thread fails the call's check, then that of a return which nothing should have reached.
+    assert (violation["site"], violation["target"], violation["count"]) == (call["offset"], other, 6)
+    assert (found["status"], found["checks"]) == ("ok", 6)
+    assert (
+        f"the first at {call['offset']:#x} in k_dev"
+        in cli("run", out, "--device=cpu", "--launch", launch).out
+    )

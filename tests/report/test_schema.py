@@ -42,6 +42,8 @@ def test_the_schema_is_valid_and_covers_every_command():
         ("diff {fatbin} {head}", "kernels findings"),
         ("check {base} --config {config}", "kernels findings"),
         ("audit {pointers} {fatbin}", "sites skipped"),
+        ("harden {pointers} -o {out}", "sites kernels notices"),
+        ("harden {fatbin} -o {out} --arch sm_90", "dropped skipped"),
         ("extract {fatbin} -o {out}", "files"),
         ("snapshot {fatbin} -o {out}", "images"),
         ("run {base} --device cpu --launch {launch}", "buffers"),

@@ -87,6 +87,7 @@ class Scratch:
             for section in module.sections(kernel):
                 self.kernels[section].append(kernel)
         self._graph = lru_cache(_GRAPHS_KEPT)(module.call_graph)
+        self._scopes: dict[int, set[int]] = {}
         self._own: dict[int, _Use] = {}
         self._uses: dict[int, _Use] = {}
         self._rooms: dict[int, _Room] = {}
@@ -94,9 +95,10 @@ class Scratch:
 
     def scope(self, section: int) -> set[int]:
         """The sections that share a thread's registers with this one."""
-        module = self._module
-        found = {each for kernel in self.kernels[section] for each in module.sections(kernel)}
-        return found or set(module.links.reach(section).sections)
+        if section not in self._scopes:
+            found = {each for kernel in self.kernels[section] for each in self._module.sections(kernel)}
+            self._scopes[section] = found or set(self._module.links.reach(section).sections)
+        return self._scopes[section]
 
     def _scan(self, section: int) -> _Use:
         if section not in self._own:

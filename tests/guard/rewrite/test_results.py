@@ -5,7 +5,6 @@ import pytest
 
 from cuwarden.guard.audit import audit
 from cuwarden.runtime.emulator.machine import preload
-from cuwarden.runtime.violations import read_checks
 from tests import nvidia
 from tests.guard.rewrite.builds import assert_disassembles, harden_all
 from tests.runtime.builds import ARCHS, buffer, build, emulate, launch
@@ -71,7 +70,7 @@ def check(cases, **options):
         assert (ran.stop, ran.violations) == (None, ()), name
         for key, values in expected.items():
             np.testing.assert_array_equal(ran.buffers[key], values, err_msg=name)
-        checks[name] = read_checks(ran.globals)
+        checks[name] = ran.checks
     return result, checks
 
 
