@@ -223,7 +223,8 @@ RECOMPILES = {
     f"{F} g(int n) {{ return n * 3; }} «¦{F} f(int n) {{ return n + a; }}» {K} {{ *p = f(n) - g(p[1]); }}",
     "recursion": f"{OTHERS} __device__ int a; {F} f(int n) {{ return n < 2 ? a : f(n - 1) * f(n - 2); }} "
     f"{K} {{ *p = f(n); }}",
-    "pointers": f"«¦__device__ int a; __global__ void first() {{ a = 1; }}» {F} f(int n) {{ return n + 1; }} {F} g(int n) {{ return n * 3; }} "
+    "pointers": f"«¦__device__ int a; __global__ void first() {{ a = 1; }}» "
+    f"{F} f(int n) {{ return n + 1; }} {F} g(int n) {{ return n * 3; }} "
     f"__device__ int (*t[])(int) = {{f, g}}; {K} {{ *p = t[n](p[1]); }}",
     "library": f"{OTHERS} {K} {{ double* d = (double*)p; *d = sin(d[1]) / d[n]; }}",
     "commuted": f"{F} f(int a, int b) {{ return «a * b¦b * a» + 1; }} "
@@ -246,3 +247,9 @@ def test_a_harmless_recompile(text, build):
     headers = "#include <cassert>\n#include <cstdio>\n"
     pair = judged(*(nvidia.nvcc(headers + each, *BUILDS[build]) for each in versions(text)))
     assert pair.verdict.same, pair.reason
+
+
+@pytest.mark.parametrize("build", ["sm_90", "unlinked"])
+def test_a_table_read_at_any_index_is_compared(build):
+    text = f"__constant__ int u[2] = {{5, 6}}, t[4] = {{1, 2, 3, «4¦5»}}; {K} {{ *p = t[n]; }}"
+    assert judged(*(nvidia.nvcc(each, *BUILDS[build]) for each in versions(text))).verdict == "semantic"

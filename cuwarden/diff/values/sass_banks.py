@@ -71,8 +71,8 @@ class Banks:
                 name = cubin.symbols[index].name
                 self._names[index] = name = f"{name}#{index}" if name in self._symbols else name
                 self._symbols[name] = index
-        if any("#" in name for name in self._symbols):
-            values.doubts.append("two variables have one name")
+        # Before sm_90, each kernel of an unlinked cubin has a `_param`. Only a name that is used is in doubt.
+        self._repeated = {name.rpartition("#")[0] for name in self._symbols if "#" in name}
         for index, symbol in enumerate(cubin.symbols):
             if symbol.type == elf.STT_SECTION and symbol.section and not cubin.is_code(symbol.section):
                 self._symbols.setdefault(symbol.name, index)
@@ -90,11 +90,14 @@ class Banks:
         values.extras = (tuple(textures), cubin.contents(bank0 or 0).rstrip(b"\0"))
 
     def _datum(self, name: str) -> Datum | None:
+        if name in self._repeated:
+            self._values.doubts.append("two variables have one name")
         return self._module.links.datum(self._symbols[name]) if name in self._symbols else None
 
     def address(self, name: str, part: str, addend: int) -> int:
         if name in self._private:
-            datum = self._module.links.datum(self._symbols[name])
+            datum = self._datum(name)
+            assert datum is not None
             node = self._graph.node("private", (datum.space, self._private.index(name), (datum.size, part)))
             return self._graph.sum(32, [(node, 1)], addend)
         return self.variables.address(name, part, addend)
@@ -151,7 +154,11 @@ class Banks:
         """A read at a place that is known only at run time."""
         graph, section = self._graph, self._section(bank, code)
         index, offset = graph.split(address, 32)
-        if bank == 0 or section is None:
+        terms = graph.as_sum(index, 32).terms
+        named = bank == _USER_BANK and any(
+            graph.kinds[term] == "address" and times == 1 for term, times in terms
+        )
+        if bank == 0 or section is None or named:  # before linking, a relocation names the variable
             return graph.node("lookup", (bank, width), address)
         if self._cubin.variables.get(section):
             return self._lookup(section, offset, index, width)
