@@ -223,7 +223,8 @@ RECOMPILES = {
     f"{F} g(int n) {{ return n * 3; }} «¦{F} f(int n) {{ return n + a; }}» {K} {{ *p = f(n) - g(p[1]); }}",
     "recursion": f"{OTHERS} __device__ int a; {F} f(int n) {{ return n < 2 ? a : f(n - 1) * f(n - 2); }} "
     f"{K} {{ *p = f(n); }}",
-    "pointers": f"«¦__device__ int a; __global__ void first() {{ a = 1; }}» "
+    # With one kernel, ptxas calls through pointers in another way than with several.
+    "pointers": "__global__ void idle() {} «¦__device__ int a; __global__ void first() { a = 1; }» "
     f"{F} f(int n) {{ return n + 1; }} {F} g(int n) {{ return n * 3; }} "
     f"__device__ int (*t[])(int) = {{f, g}}; {K} {{ *p = t[n](p[1]); }}",
     "library": f"{OTHERS} {K} {{ double* d = (double*)p; *d = sin(d[1]) / d[n]; }}",
