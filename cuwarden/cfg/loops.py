@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cuwarden.cfg.blocks import Block
+from cuwarden.cfg.components import cycles
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,33 +26,6 @@ class Loop:
         return len(self.entries) > 1
 
 
-def _cycles(blocks: Sequence[Block], region: list[int]) -> Iterator[set[int]]:
-    """Kosaraju's two passes over the blocks of a region."""
-    unseen, finished = set(region), []
-    for root in region:
-        stack = [(root, iter(blocks[root].successors))] if root in unseen else []
-        unseen.discard(root)
-        while stack:
-            following = next((each for each in stack[-1][1] if each in unseen), None)
-            if following is None:
-                finished.append(stack.pop()[0])
-            else:
-                unseen.remove(following)
-                stack.append((following, iter(blocks[following].successors)))
-    unseen = set(region)
-    for root in reversed(finished):
-        if root not in unseen:
-            continue
-        unseen.remove(root)
-        component = [root]
-        for node in component:
-            joined = [each for each in blocks[node].predecessors if each in unseen]
-            unseen.difference_update(joined)
-            component += joined
-        if len(component) > 1 or root in blocks[root].successors:
-            yield set(component)
-
-
 def find_loops(blocks: Sequence[Block], order: Sequence[int]) -> tuple[Loop, ...]:
     """`order` is the reachable blocks in reverse postorder. An outer loop comes before its inner ones."""
     rank = {block: index for index, block in enumerate(order)}
@@ -59,7 +33,7 @@ def find_loops(blocks: Sequence[Block], order: Sequence[int]) -> tuple[Loop, ...
     regions: list[tuple[list[int], int, int | None]] = [(list(order), 1, None)]
     while regions:
         region, depth, parent = regions.pop()
-        for members in _cycles(blocks, region):
+        for members in cycles(region, lambda block: blocks[block].successors):
             header, *rest = sorted(members, key=rank.__getitem__)
             doors = [b for b in rest if any(p in rank and p not in members for p in blocks[b].predecessors)]
             loops.append(Loop(header, tuple(sorted(members)), depth, (header, *doors), parent))

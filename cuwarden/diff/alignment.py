@@ -114,6 +114,10 @@ class Alignment(Likeness):
                     self._align(step)
         return self
 
+    @property
+    def gave_up(self) -> bool:
+        return len(self.edits) >= _MOST_EDITS
+
     def sites(self, edit: Edit) -> tuple[Site | None, Site | None]:
         """Constants and parameters belong to no instruction, so their users stand for them."""
         found = []

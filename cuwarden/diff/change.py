@@ -23,7 +23,8 @@ class CodeChange:
 
     @cached_property
     def guards(self) -> tuple[Guards, Guards]:
-        return Guards(self.base), Guards(self.head)
+        numbers: dict[int, int] = {}
+        return Guards(self.base, numbers), Guards(self.head, numbers)
 
     @cached_property
     def alignment(self) -> Alignment:

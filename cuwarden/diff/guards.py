@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 
 from cuwarden.cfg.dataflow import solve
@@ -18,11 +20,11 @@ _CONNECTIVES = MERGES | {"not", "and", "xor", "select", "PLOP3"}
 
 
 class Guards:
-    def __init__(self, traits: Traits) -> None:
+    def __init__(self, traits: Traits, numbers: dict[int, int]) -> None:
+        """Sets of tests are masks. Both sides share `numbers`, so that a test computed alike has one bit."""
         self._traits, self._values, self._graph = traits, traits.values, traits.graph
-        self.tests: list[int] = []
-        """The comparisons that conditions are made of. Sets of them are masks over this list."""
-        self._numbers: dict[int, int] = {}
+        self._numbers = numbers
+        self._tests: dict[int, int] = {}
         self._parts: dict[int, int] = {}
 
     @cached_property
@@ -53,6 +55,7 @@ class Guards:
                 yield node, holds
 
     def parts(self, condition: int) -> int:
+        """The comparisons that a condition is made of."""
         if condition not in self._parts:
             graph, mask = self._graph, 0
             pending, seen = [condition], {condition}
@@ -65,10 +68,9 @@ class Guards:
                     seen |= fresh
                     pending += sorted(fresh)
                 elif node in self._traits.inputs and graph.kinds[node] not in ("true", "undefined"):
-                    if node not in self._numbers:
-                        self._numbers[node] = len(self.tests)
-                        self.tests.append(node)
-                    mask |= 1 << self._numbers[node]
+                    number = self._numbers.setdefault(self._traits.exact[node], len(self._numbers))
+                    self._tests.setdefault(number, node)
+                    mask |= 1 << number
             self._parts[condition] = mask
         return self._parts[condition]
 
@@ -104,15 +106,34 @@ class Guards:
         solve(list(values.region_of), update)
         return masks
 
-    def of_block(self, block: int) -> int:
-        return self._by_block[block]
+    @cached_property
+    def everything(self) -> int:
+        """The tests of all events and branches."""
+        conditions = {
+            *(event.guard for event in self._values.events),
+            *(node for node, _ in self._values.conditions.values()),
+        }
+        return functools.reduce(operator.or_, map(self.parts, sorted(conditions)), 0)
+
+    @cached_property
+    def _kinds(self) -> list[int]:
+        found: dict[Hashable, int] = {}
+        for number in bits_of(self.everything):
+            node = self._tests[number]
+            key = self._graph.kinds[node], self._traits.origins[node], self.influences[node]
+            found[key] = found.get(key, 0) | 1 << number
+        return list(found.values())
+
+    def samples(self, mask: int) -> list[int]:
+        """One test of each kind and source. A long kernel has thousands of tests, but few kinds."""
+        return [self._tests[(both & -both).bit_length() - 1] for each in self._kinds if (both := each & mask)]
 
     def of_event(self, event: Event) -> int:
         """All the tests that have a say in whether it happens."""
         return self._by_block[event.site.block] | self.parts(event.guard)
 
     def nodes(self, mask: int) -> list[int]:
-        return [self.tests[index] for index in bits_of(mask)]
+        return [self._tests[number] for number in bits_of(mask)]
 
     def direct(self, event: Event) -> list[Literal]:
         conditions = self._values.conditions

@@ -162,6 +162,10 @@ class Traits:
         return found
 
     @cached_property
+    def loaded_from(self) -> frozenset[int | None]:
+        return frozenset(event.address for event in self.of_role(Role.LOAD))
+
+    @cached_property
     def traffic(self) -> Counter[tuple[Role, str]]:
         """How many accesses there are of each kind. It changes with unrolling."""
         return Counter((event.role, memory_of(event)) for event in self.of_role(*ACCESSES))

@@ -24,7 +24,6 @@ _REDUCTION_FACTOR = 0x3BF921FB54442D19
 _FP64_WORK = COMPARISONS | {"fadd", "fmul", "min", "max", "div", "rcp", "sqrt", "rsqrt"}
 _CALL_NAMES = {"vprintf": "printf", "__assertfail": "assert"}
 _ARITHMETIC = "arithmetic"
-_MOST_LOOPS = 500  # every loop is weighed against every other
 
 
 def _is_warpgroup(event: Event) -> bool:
@@ -77,6 +76,7 @@ class _Loop:
 
 
 def _loops(side: Traits) -> list[_Loop]:
+    """One of each that differ in their work."""
     values, graph = side.values, side.graph
     loops, home = dict[Hashable, _Loop](), dict[int, _Loop]()
     for cfg in values.calls.functions.values():
@@ -99,7 +99,7 @@ def _loops(side: Traits) -> list[_Loop]:
                     counted.stride = min(
                         step.constant, (1 << step.bits) - step.constant, counted.stride or 1 << 64
                     )
-    return list(loops.values())
+    return list({(frozenset(each.work.items()), each.stride): each for each in loops.values()}.values())
 
 
 def _unrolled(old: _Loop, new: _Loop) -> float | None:
@@ -126,7 +126,7 @@ def loop_work_increased(change: CodeChange) -> Iterator[Hit]:
     if not change.same_parameters or change.same_work:
         return
     before, said = _loops(change.base), set[Hashable]()
-    for new in _loops(change.head) if 0 < len(before) <= _MOST_LOOPS else ():
+    for new in _loops(change.head) if before else ():
         # It counts only if no loop of the base explains it.
         excesses = []
         for old in before:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import operator
 from collections.abc import Iterator
 
 from cuwarden.diff import phrases
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.results import Severity
 from cuwarden.diff.rules.catalogue import Hit, RuleSet
-from cuwarden.diff.traits import Key, memory_of
+from cuwarden.diff.traits import ACCESSES, Key, Traits
 from cuwarden.diff.values.graph import COMPARISONS
 from cuwarden.diff.values.model import Event, Role
 
 rules = RuleSet[CodeChange]()
+
+_DESCRIBED = 32
 
 Loss = tuple[int, Event, Event]
 """A test of the base, an access that it guards there, and that access in the head."""
@@ -24,14 +29,19 @@ def _matters(key: Key) -> bool:
     return memory == "global" or (memory == "shared" and role is not Role.LOAD)
 
 
-def _on_both_arms(change: CodeChange, events: list[Event]) -> set[int]:
+def _uniform(side: Traits, origins: int) -> bool:
+    """Whether a test is of parameters alone."""
+    return bool(origins) and all(isinstance(each, tuple) for each in side.sources.named(origins))
+
+
+def _on_both_arms(change: CodeChange, events: list[Event]) -> int:
     """Tests that only choose which of two accesses to one address happens. A select does the same."""
     seen: set[tuple[int, int, bool]] = set()
     for event in events:
         place = change.base.exact[event.address] if event.address is not None else 0
         seen.update((place, node, holds) for node, holds in change.guards[0].direct(event))
     both = {node for place, node, holds in seen if (place, node, not holds) in seen}
-    return {test for node in both for test in change.guards[0].nodes(change.guards[0].parts(node))}
+    return functools.reduce(operator.or_, map(change.guards[0].parts, both), 0)
 
 
 def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) -> Iterator[Loss]:
@@ -39,46 +49,43 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
 
     Tests count by what they depend on, which unrolling and if-conversion leave alone.
     """
-    (before, after), base = change.guards, change.base
+    (before, after), (base, head) = change.guards, change.sides
     excused = _on_both_arms(change, ours)
-    masks = dict.fromkeys(before.of_event(event) for event in ours)
-    tests = [
-        {base.origins[node]: node for node in before.nodes(mask) if node not in excused} for mask in masks
-    ]
+    guarded = {tuple(before.samples(before.of_event(event) & ~excused)): event for event in reversed(ours)}
+    candidates = {base.origins[node]: (node, event) for nodes, event in guarded.items() for node in nodes}
     # In the remainder of an unrolled loop, a test also depends on the trip count.
-    candidates = {origins: node for found in reversed(tests) for origins, node in found.items() if origins}
     always = {
-        origins: node
-        for origins, node in candidates.items()
-        if all(any(each & origins == origins for each in found) for found in tests)
+        origins: found
+        for origins, found in candidates.items()
+        if origins
+        and all(any(base.origins[node] & origins == origins for node in nodes) for nodes in guarded)
     }
-    known = {before.influences[node] for mask in masks for node in before.nodes(mask)} | {
-        each for found in tests for each in found
-    }
+    known = {*candidates, *(before.influences[node] for nodes in guarded for node in nodes)}
     depth = max(base.loop_depth(event.site) for event in ours)
-    for event in {after.of_event(event): event for event in theirs}.values() if always else ():
-        now = {
-            (after.influences[node], change.head.graph.kinds[node])
-            for node in after.nodes(after.of_event(event))
-        }
-        covered = 0
-        for each, _ in now:
-            covered |= each
-        for origins, node in always.items():
-            missing = origins & ~covered
+    sampled = {
+        (tuple(after.samples(after.of_event(event))), head.loop_depth(event.site)): event for event in theirs
+    }
+    for (nodes, new_depth), event in sampled.items():
+        covered = functools.reduce(operator.or_, (after.influences[node] for node in nodes), 0)
+        for origins, (test, old) in always.items():
+            if not (missing := origins & ~covered):
+                continue
             # A test against another bound is a changed guard, and an index clamped to the bound needs none.
-            alike = (each for each, kind in now if kind == base.graph.kinds[node] or kind not in COMPARISONS)
-            replaced = any(each & origins for each in alike if each not in known)
-            clamped = event.address is not None and _clamps(change, event.address, missing)
-            # An access that left its loop is free of the loop's tests and of the test for an empty loop.
-            uniform = all(
-                isinstance(each, tuple) for each in base.sources.named(origins)
-            ) and base.looping_test(origins)
-            hoisted = (uniform or change.head.loop_depth(event.site) < depth) and change.head.looping_test(
-                missing
+            kinds = (
+                base.graph.kinds[test],
+                *(head.graph.kinds[each] for each in nodes if head.graph.kinds[each] not in COMPARISONS),
             )
-            if missing and not (replaced or clamped or hoisted):
-                yield node, next(each for each in ours if node in before.nodes(before.of_event(each))), event
+            fresh = {after.influences[each] for each in nodes if head.graph.kinds[each] in kinds} - known
+            replaced = any(
+                each & origins or (_uniform(base, each) and _uniform(base, origins)) for each in fresh
+            )
+            # An access that left its loop is free of the loop's tests and of the test for an empty loop.
+            left = new_depth < depth or (_uniform(base, origins) and base.looping_test(origins))
+            hoisted = left and head.looping_test(missing)
+            if not (
+                replaced or hoisted or (event.address is not None and _clamps(change, event.address, missing))
+            ):
+                yield test, old, event
 
 
 def _clamps(change: CodeChange, address: int, bound: int) -> bool:
@@ -101,34 +108,26 @@ def _clamps(change: CodeChange, address: int, bound: int) -> bool:
 
 def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
     """Where the code is otherwise the same: an access whose tests are some, but not all, of what they were."""
-    (before, after), base, head = change.guards, change.base, change.head
-    done: set[tuple[int, int]] = set()
+    (before, after), (base, head) = change.guards, change.sides
     for old, new in change.alignment.events:
         if (
             old.address is None
             or new.address is None
-            or old.role not in (Role.LOAD, Role.STORE, Role.ATOMIC, Role.COPY)
+            or old.role not in ACCESSES
+            or not _matters(base.key(old))
         ):
             continue
-        masks = before.of_event(old), after.of_event(new)
-        if masks in done or not _matters((old.role, memory_of(old), 0)):
-            continue
-        had = {base.exact[node]: node for node in before.nodes(masks[0])}
-        has = {head.exact[node] for node in after.nodes(masks[1])}
-        if not has < had.keys():
-            done.add(masks)
-        elif base.origins[old.address] == head.origins[new.address] and base.loop_depth(
+        had, has = before.of_event(old), after.of_event(new)
+        alike = base.origins[old.address] == head.origins[new.address] and base.loop_depth(
             old.site
-        ) == head.loop_depth(new.site):
-            lost = (
-                node for key, node in had.items() if key not in has and base.graph.kinds[node] in COMPARISONS
-            )
-            direct = {test for node, _ in before.direct(old) for test in before.nodes(before.parts(node))}
+        ) == head.loop_depth(new.site)
+        if alike and had != has and not has & ~had:
+            direct = functools.reduce(operator.or_, (before.parts(node) for node, _ in before.direct(old)), 0)
+            lost = before.samples(had & ~has & (direct | ~after.everything))
             yield from (
                 (node, old, new)
                 for node in lost
-                if base.origins[node]
-                and (node in direct or base.exact[node] not in map(head.exact.__getitem__, after.tests))
+                if base.origins[node] and base.graph.kinds[node] in COMPARISONS
             )
 
 
@@ -137,15 +136,10 @@ def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> 
     (before, after), origins = change.guards, change.base.origins[test]
     if old.role is Role.ATOMIC and origins & change.base.sources.bit("laneid"):
         return True
-    if old.role is not Role.LOAD or (test in before.nodes(before.parts(old.guard)) and change.same_toolchain):
+    if old.role is not Role.LOAD or (before.parts(test) & before.parts(old.guard) and change.same_toolchain):
         return False
-    stores = change.head.of_role(Role.STORE, Role.ATOMIC)
-    remains = any(
-        after.influences[node] & origins == origins
-        for mask in set(map(after.of_event, stores))
-        for node in after.nodes(mask)
-    )
-    still_guarded = any(after.influences[node] & origins for node in after.nodes(after.of_event(new)))
+    remains = any(after.influences[node] & origins == origins for node in after.samples(after.everything))
+    still_guarded = any(after.influences[node] & origins for node in after.samples(after.of_event(new)))
     return remains and (still_guarded or not change.same_toolchain)
 
 
@@ -185,7 +179,9 @@ def guard_removed(change: CodeChange) -> Iterator[Hit]:
     if not losses and change.even and change.same_toolchain:
         losses = list(_lost_one_by_one(change))
     by_text: dict[str, list[Loss]] = {}
-    for loss in (each for each in losses if not _compilers_choice(change, *each)):
+    for loss in itertools.islice(
+        (each for each in losses if not _compilers_choice(change, *each)), _DESCRIBED
+    ):
         by_text.setdefault(phrases.condition(base, loss[0], _holds(change, loss[0], loss[1])), []).append(
             loss
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -25,6 +26,7 @@ _CARRIERS = frozenset(
     {"word", "pack", "awaited", "result", "select", "phi", "list", "extend", "piece", "conversion", "fneg"}
 )
 _LONG_SUM = 4
+_SEARCHED = 100  # nodes back from a store
 
 
 @rules.rule("kernel-emptied", Severity.ERROR)
@@ -122,18 +124,13 @@ def _longest_outside_loops(side: Traits, name: str) -> int:
 
 def _updates(side: Traits, store: Event) -> int | None:
     """The fold by which a store writes back what was loaded from its own address, as in `y[i] += x`."""
-    graph, pending = side.graph, [(each, -1) for each in side.inputs[store.node][1:]]
-    seen = set()
-    while pending:
-        node, fold = pending.pop()
+    graph, nearest_first = side.graph, [(each, -1) for each in side.inputs[store.node][1:]]
+    for node, fold in itertools.islice(nearest_first, _SEARCHED if store.address in side.loaded_from else 0):
         if graph.kinds[node] == "load" and fold >= 0 and side.inputs[node][:1] == (store.address,):
             return fold
         folds = _fold(side, node)
-        if node not in seen and (
-            folds or graph.kinds[node] in _CARRIERS or phrases.operation(graph, node) in _CARRIERS
-        ):
-            seen.add(node)
-            pending += ((each, node if folds else fold) for each in side.value_inputs(node))
+        if folds or graph.kinds[node] in _CARRIERS or phrases.operation(graph, node) in _CARRIERS:
+            nearest_first += ((each, node if folds else fold) for each in side.value_inputs(node))
     return None
 
 

@@ -29,6 +29,7 @@ _ORDERS = {
     "sc": 4,
 }
 _DEVICE, _SYSTEM = 3, 4
+_ENOUGH = 1_000  # races to choose one from
 
 Signature = tuple[Role, str, int, Hashable]
 
@@ -37,10 +38,9 @@ def _mnemonic(event: Event) -> str:
     return event.site.instruction.statement.mnemonic
 
 
-def _unseparated(side: Traits, fine: bool) -> dict[Signature, tuple[Event, set[Signature]]]:
-    """For each kind of access, the kinds that can come before it with no barrier between."""
-    values, numbers = side.values, dict[Signature, int]()
-    first: list[Event] = []
+def _unseparated(side: Traits, fine: bool, numbers: dict[Signature, int]) -> dict[int, tuple[Event, int]]:
+    """For each kind of access, one of them, and as a mask the kinds that can come before it with no barrier."""
+    values, first = side.values, dict[int, Event]()
     steps: dict[int, list[int | None]] = {head: [] for head in values.regions}
     for head, region in values.regions.items():
         for event in region.events:
@@ -48,33 +48,29 @@ def _unseparated(side: Traits, fine: bool) -> dict[Signature, tuple[Event, set[S
                 steps[head].append(None)
             elif event.role in ACCESSES and event.address is not None and memory_of(event) != "local":
                 signature = (*side.key(event), side.exact[event.address] if fine else None)
-                first += [event] * (signature not in numbers)
-                steps[head].append(numbers.setdefault(signature, len(numbers)))
-    arriving, earlier = dict.fromkeys(values.regions, 0), [0] * len(numbers)
+                number = numbers.setdefault(signature, len(numbers))
+                first.setdefault(number, event)
+                steps[head].append(number)
+    arriving, earlier = dict.fromkeys(values.regions, 0), dict.fromkeys(first, 0)
     callees_wait = any(
         values.places[each.site.block].cfg.name != values.calls.root for each in side.of_role(Role.BARRIER)
     )
 
     def update(head: int) -> list[int]:
-        pending, grown = arriving[head], []
+        pending, region, grown = arriving[head], values.regions[head], []
         for step in steps[head]:
             if step is not None:
                 earlier[step] |= pending
             pending = 0 if step is None else pending | 1 << step
-        # What a callee does is not followed, so nothing is taken to pass a call that might hold a barrier.
-        region = values.regions[head]
-        for arm in region.callees or region.arms if callees_wait else (*region.callees, *region.arms):
+        # Returns are not followed, so nothing is taken to pass a call that might hold a barrier.
+        for arm in (region.callees or region.arms) if callees_wait else (*region.callees, *region.arms):
             if arm >= 0 and pending & ~arriving[arm]:
                 arriving[arm] |= pending
                 grown.append(arm)
         return grown
 
     solve(list(values.regions), update)
-    signatures = list(numbers)
-    return {
-        signature: (first[at], {signatures[each] for each in bits_of(earlier[at])})
-        for signature, at in numbers.items()
-    }
+    return {number: (event, earlier[number]) for number, event in first.items()}
 
 
 def _new_race(change: CodeChange, fine: bool) -> tuple[Event, Event] | None:
@@ -82,27 +78,20 @@ def _new_race(change: CodeChange, fine: bool) -> tuple[Event, Event] | None:
 
     Accesses count by their address if `fine`, else only by their memory and pointer, which no compiler changes.
     """
-    before, after = (_unseparated(side, fine) for side in change.sides)
-    found = []
+    numbers: dict[Signature, int] = {}
+    before, after = (_unseparated(side, fine, numbers) for side in change.sides)
+    signatures, common, found = list(numbers), sum(1 << each for each in before), []
     for later, (event, preceding) in after.items():
-        for earlier in preceding & before.keys() if later in before else ():
-            conflict = earlier[1:3] == later[1:3] and (
-                earlier[0] != later[0] or (fine and later[0] is Role.STORE)
-            )
-            own_element = fine and earlier[3] == later[3]
-            # Two addresses that had no barrier between them one way round need none the other way.
-            known = earlier in before[later][1] or (fine and later in before[earlier][1])
-            if conflict and not own_element and not known:
+        for earlier in bits_of(preceding & common & ~before[later][1] if later in before else 0):
+            one, other = signatures[earlier], signatures[later]
+            conflict = one[1:3] == other[1:3] and (one[0] != other[0] or (fine and one[0] is Role.STORE))
+            # A thread's own element needs no barrier, nor do two addresses that had none the other way round.
+            if conflict and not (fine and (one[3] == other[3] or before[earlier][1] >> later & 1)):
                 found.append((after[earlier][0], event))
+        if len(found) > _ENOUGH:
+            break
     return min(
-        found,
-        key=lambda pair: (
-            memory_of(pair[0]) != "shared",
-            pair[0].role == pair[1].role,
-            pair[1].node,
-            pair[0].node,
-        ),
-        default=None,
+        found, key=lambda pair: (memory_of(pair[0]) != "shared", pair[0].role == pair[1].role), default=None
     )
 
 
@@ -111,20 +100,19 @@ def _race_text(side: Traits, race: tuple[Event, Event]) -> str:
 
 
 def _missing(change: CodeChange, ours: list[Event], theirs: list[Event]) -> list[Event]:
-    """Those of the base that are likeliest to be the ones that went, by what stands around them."""
+    """Those of the base that are likeliest to be the ones that went, by the access that comes before each."""
 
-    def surroundings(side: Traits, event: Event) -> Hashable:
-        earlier = [each for each in side.events[: side.events.index(event)][::-1] if each.address is not None]
-        return side.exact[earlier[0].address] if earlier and earlier[0].address is not None else None
+    def preceded(side: Traits, chosen: list[Event]) -> Iterator[tuple[Event, int | None]]:
+        wanted, place = set(map(id, chosen)), None
+        for event in side.events:
+            if id(event) in wanted:
+                yield event, place
+            place = place if event.address is None else side.exact[event.address]
 
-    if len(ours) > 200:
-        return ours
-    left = Counter(surroundings(change.head, event) for event in theirs)
-    gone = []
-    for event in ours:
-        key = surroundings(change.base, event)
-        left[key] -= 1
-        gone += [event] * (left[key] < 0)
+    left, gone = Counter(place for _, place in preceded(change.head, theirs)), list[Event]()
+    for event, place in preceded(change.base, ours):
+        left[place] -= 1
+        gone += [event] * (left[place] < 0)
     return gone or ours
 
 
@@ -147,7 +135,7 @@ def _on_every_path(change: CodeChange) -> bool:
     """Whether some barrier is gone under the conditions that it had, and not merged with its twin on another arm."""
     old, new = (
         Counter(
-            frozenset(guards.influences[node] for node in guards.nodes(guards.of_event(event)))
+            frozenset(guards.influences[node] for node in guards.samples(guards.of_event(event)))
             for event in side.of_role(Role.BARRIER)
         )
         for side, guards in zip(change.sides, change.guards, strict=True)
@@ -226,7 +214,7 @@ def barrier_moved(change: CodeChange) -> Iterator[Hit]:
         [
             event
             for event in events
-            if any(guards.influences[node] & by_thread for node in guards.nodes(guards.of_event(event)))
+            if any(guards.influences[node] & by_thread for node in guards.samples(guards.of_event(event)))
         ]
         for events, guards in zip((ours, theirs), change.guards, strict=True)
     )
