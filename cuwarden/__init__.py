@@ -11,9 +11,12 @@ from cuwarden.errors import CuwardenError, InputError, ParseError, ToolError, Us
 from cuwarden.version import __version__
 
 if TYPE_CHECKING:
+    from cuwarden.corpus.scoring import score_corpus
     from cuwarden.diff.checking import check
     from cuwarden.diff.comparison import compare
     from cuwarden.diff.explaining import explain
+    from cuwarden.guard.audit import audit
+    from cuwarden.guard.hardening import harden
     from cuwarden.program.artifact import Artifact, load
     from cuwarden.program.extraction import extract
     from cuwarden.program.inspection import inspect
@@ -21,6 +24,8 @@ if TYPE_CHECKING:
     from cuwarden.program.snapshots import snapshot
     from cuwarden.report.assertions import assert_no_regression, assert_within_budget
     from cuwarden.report.rendering import render
+    from cuwarden.runtime.running import run
+    from cuwarden.runtime.timing import time
     from cuwarden.toolchain.doctor import doctor
 
 __all__ = [
@@ -34,36 +39,41 @@ __all__ = [
     "__version__",
     "assert_no_regression",
     "assert_within_budget",
+    "audit",
     "check",
     "compare",
     "doctor",
     "explain",
     "extract",
+    "harden",
     "inspect",
     "load",
     "render",
+    "run",
+    "score_corpus",
     "snapshot",
+    "time",
 ]
 
 _HOMES = {
     "Artifact": "program.artifact",
     "Kernel": "program.kernel",
-    "audit": "guard.audit",
-    "harden": "guard.hardening",
-    "run": "runtime.running",
-    "time": "runtime.timing",
-    "score_corpus": "corpus.scoring",
     "assert_no_regression": "report.assertions",
     "assert_within_budget": "report.assertions",
+    "audit": "guard.audit",
     "check": "diff.checking",
-    "explain": "diff.explaining",
-    "snapshot": "program.snapshots",
     "compare": "diff.comparison",
     "doctor": "toolchain.doctor",
+    "explain": "diff.explaining",
     "extract": "program.extraction",
+    "harden": "guard.hardening",
     "inspect": "program.inspection",
     "load": "program.artifact",
     "render": "report.rendering",
+    "run": "runtime.running",
+    "score_corpus": "corpus.scoring",
+    "snapshot": "program.snapshots",
+    "time": "runtime.timing",
 }
 
 if not TYPE_CHECKING:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from cuwarden.cli.options import _cores
+from cuwarden.cli.options import cores
 from cuwarden.cli.output import Format, destinations, emit, name_damage, writing
 from cuwarden.cli.progress import ProgressLine
 
@@ -54,7 +54,7 @@ def corpus(
             isa=isa,
             time=time,
             cache=not no_cache,
-            jobs=jobs or _cores(),
+            jobs=jobs or cores(),
             progress=progress,
         )
     emit(result, targets, everything=everything)

@@ -75,7 +75,7 @@ gating = together(
 GATE_FORMATS = ("text", "json", "markdown", "sarif", "junit", "html")
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -117,6 +117,6 @@ class Loading:
             assemble=self.assemble,
             block_size=self.block_size,
             cache=not self.no_cache,
-            jobs=self.jobs or _cores(),
+            jobs=self.jobs or cores(),
             progress=click.get_current_context().with_resource(ProgressLine()),
         )

@@ -41,7 +41,10 @@ class Built:
 def build_all(orders: Sequence[Order], settings: Settings) -> list[Built]:
     """In the order given. Many pairs start from the same `before`."""
     keys = [_key(order.recipe) for order in orders]
-    identities = [(key or order.recipe.source, order.archs) for key, order in zip(keys, orders, strict=True)]
+    identities = [
+        (key or order.recipe.source, order.archs, *map(order.recipe.ptx_arch, order.archs))
+        for key, order in zip(keys, orders, strict=True)
+    ]
     distinct = dict(zip(identities, zip(orders, keys, strict=True), strict=True))
     work = functools.partial(_build, cache=settings.cache)
     built = dict(zip(distinct, run_all(work, list(distinct.values()), settings, "building"), strict=True))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import importlib
-import pkgutil
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -12,9 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cuwarden.diff import rules
 from cuwarden.diff.results import Verdict
-from cuwarden.diff.rules.catalogue import RULES
+from cuwarden.diff.rules.catalogue import all_rules
 from cuwarden.errors import InputError, UsageError
 from cuwarden.isa.arch import Arch
 
@@ -31,11 +28,6 @@ _SIDE_KEYS = ("flags", "folder", "extra_arch", "triton")
 _TRITON_KEYS = ("signature", "constants", "options")
 # nvcc hands the path to a shell.
 _FOLDER = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
-# Rules of the interface that a manifest may name whether or not `diff` registers them.
-_RESERVED = """cfi-surface-added cfi-protection-lost wgmma-serialized tensor-core-lost guard-removed
-barrier-removed fence-weakened atomic-lost accumulation-lost kernel-emptied loop-work-increased access-narrowed
-readonly-load-lost generic-access-added fp64-introduced division-introduced runtime-call-added constant-changed
-comparison-changed operation-changed operation-removed operand-changed data-changed barrier-moved operation-added"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,7 +145,7 @@ def read_manifest(folder: Path) -> list[Pair]:
     defaults = {key: value for key, value in top.values.items() if not isinstance(value, dict)}
     top.among(defaults, _DEFAULT_KEYS, "key")
     names = [name for name in top.values if name not in defaults]
-    known = _rule_names()
+    known = all_rules()
     tables = (top.table(name, _PAIR_KEYS) for name in names)
     return [_pair(folder, replace(each, values={**defaults, **each.values}), known) for each in tables]
 
@@ -163,12 +155,6 @@ def unlabelled(folder: Path, pairs: Collection[Pair]) -> list[Path]:
     listed = {pair.name for pair in pairs}
     found = {source.parent for suffix in _SUFFIXES for source in folder.glob(f"*/before{suffix}")}
     return sorted(each for each in found if each.name not in listed)
-
-
-def _rule_names() -> set[str]:
-    for module in pkgutil.iter_modules(rules.__path__, f"{rules.__name__}."):
-        importlib.import_module(module.name)
-    return {*RULES, *_RESERVED.split()}
 
 
 def _pair(folder: Path, table: _Table, known: Collection[str]) -> Pair:
