@@ -21,6 +21,7 @@ from cuwarden.parsers.sass_model import ListedSection
 from cuwarden.program import launch_attributes, spills
 from cuwarden.program.cache import Cache
 from cuwarden.program.module import Identity, Linkage, digest
+from cuwarden.program.recursion import cannot_recurse
 from cuwarden.program.resources import Resources
 from cuwarden.program.sass_code import LocalAccess, TextCode, WordCode
 from cuwarden.program.sass_links import SassLinks
@@ -46,6 +47,7 @@ class SassModule:
         self._cache, self._listed = cache, listed
         self._codes: dict[int, WordCode | TextCode] = {}
         self._records: dict[int, list[tuple[int, bytes]]] = {}
+        self._by_ident: dict[int, dict[int, bytes]] = {}
         self.links = SassLinks(cubin, self._code_digest, self._has_dynamic_call)
         self.names: Sequence[str] = [cubin.symbols[index].name for index in cubin.kernels]
         self.complete = listed is None or ".nv.info" in cubin.by_name
@@ -73,7 +75,14 @@ class SassModule:
 
     def _record(self, section: int, ident: int) -> bytes:
         """A long list is split over several records."""
+        if ident not in self._last_records(section):
+            return b""
         return b"".join([data for each, data in self.records(section) if each == ident])
+
+    def _last_records(self, section: int) -> dict[int, bytes]:
+        if section not in self._by_ident:
+            self._by_ident[section] = dict(self.records(section))
+        return self._by_ident[section]
 
     def code(self, section: int) -> WordCode | TextCode:
         if section not in self._codes:
@@ -192,14 +201,27 @@ class SassModule:
         settled = stated is not None and not any(frames[index] for index in functions[1:])
         if settled or not self.image.arch.analysed:
             return stated, False
+        needs_depth = stated is None and self.complete and not self.imports(kernel)
+        if not needs_depth and len(sections) == 1 and self._cannot_recurse(sections[0]):
+            return stated, False
         # A superset of callees could show recursion where there is none.
         graph = self._graph(kernel, self._edges.direct_flow)
         if graph.recursive:
             return None, True
-        if stated is not None or not self.complete or self.imports(kernel):
+        if not needs_depth:
             return stated, False
         sizes = {self.links.name(index): size for index, size in frames.items()}
         return graph.deepest({name: sizes.get(name, 0) for name in graph.functions}), False
+
+    def _cannot_recurse(self, section: int) -> bool:
+        cubin, code = self.cubin, self.code(section)
+        own = [cubin.symbols[index] for index in cubin.functions[section]]
+        if not isinstance(code, WordCode) or any(each.name in self._externs(section) for each in own):
+            return False
+        relocated = (each for each in cubin.relocations(section) if cubin.symbols[each.symbol].section)
+        if not {each.offset for each in relocated}.isdisjoint(dict(code.select(_LINKED_TRANSFERS))):
+            return False
+        return cannot_recurse(code, [each.value for each in own])
 
     def _shared(self, section: int) -> int:
         cubin = self.cubin
@@ -219,7 +241,7 @@ class SassModule:
 
     def figures(self, kernel: int) -> Resources:
         cubin, sections = self.cubin, self.sections(kernel)
-        record = dict(self.records(sections[0]))
+        record = self._last_records(sections[0])
         registers = cubin.registers(cubin.kernels[kernel])
         if cubin.relocatable and registers is not None:  # the linker raises a kernel's count to its callees'
             registers = max(registers, *(cubin.registers(cubin.functions[each][0]) or 0 for each in sections))

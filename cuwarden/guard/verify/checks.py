@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -29,11 +29,11 @@ class Candidate(NamedTuple):
     region: Region
 
 
-def candidates(module: SassModule, places: Sequence[Place]) -> dict[Place, Candidate]:
-    """The sites that may be checked. This takes no disassembler, and in plain code finds next to none."""
+def candidates(module: SassModule, places: Iterable[Place], by_text: bool = False) -> dict[Place, Candidate]:
+    """The sites that may be checked. Without `by_text` this takes no disassembler. Plain code has next to none."""
     found = {}
     for section, group in itertools.groupby(places, key=lambda place: place.section):
-        regions = Regions(module.code(section))
+        regions = Regions(module.code(section), by_text)
         for place in group:
             if region := regions.before(place.offset):
                 found[place] = Candidate(regions, region)
@@ -173,7 +173,8 @@ def verify(requests: Sequence[tuple[SassModule, Sequence[Recovered]]]) -> list[d
     found = [candidates(module, [site.place for site in sites]) for module, sites in requests]
     prefetch(each.regions.code for group in found for each in group.values())
     results = []
-    for (module, sites), group in zip(requests, found, strict=True):
+    for (module, sites), places in zip(requests, found, strict=True):
+        group = candidates(module, places, by_text=True)
         verifier = _Verifier(module, sites, {place.section for place in group})
         results.append(
             {site.place: verifier.verified(site, group[site.place]) for site in sites if site.place in group}

@@ -1,4 +1,4 @@
-"""The code before a site in which a check can stand. It is found from the transfers alone, with no disassembler."""
+"""The code before a site in which a check can stand."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from cuwarden.isa.arch import Arch
 from cuwarden.program.sass_code import TextCode, WordCode
 from cuwarden.program.sites.words import comparisons
 
+_TRAP = "BPT.TRAP 0x1"  # as `__trap()` compiles on sm_75 to sm_121; other forms of `BPT` pause or interrupt
 RECORDING = frozenset({"ATOM", "ATOMG", "RED", "REDG"})
 """A violation is counted by an atomic on global memory."""
 
@@ -45,12 +46,16 @@ def _offsets_of(code: WordCode | TextCode, opcodes: frozenset[int], names: Conta
 
 
 class Regions:
-    """Of one section."""
+    """Of one section. Without `by_text` any `BPT` passes for a trap, so the regions are only candidates."""
 
-    def __init__(self, code: WordCode | TextCode) -> None:
-        self.code, self._flow = code, code.flow
-        self._traps = _offsets_of(code, frozenset({words.BPT}), ("BPT",))
-        self._atomics = _offsets_of(code, _recording_opcodes(code.arch), RECORDING)
+    def __init__(self, code: WordCode | TextCode, by_text: bool) -> None:
+        self.code, self._flow, self._by_text = code, code.flow, by_text
+        self._traps = list(filter(self._is_dead_end, _offsets_of(code, frozenset({words.BPT}), ("BPT",))))
+        # Plain code is full of atomics, so only those in appended code are taken to record anything.
+        end = self._flow.end_of_functions()
+        is_extended = end + words.SIZE < self._flow.offsets.stop
+        atomics = _offsets_of(code, _recording_opcodes(code.arch), RECORDING) if is_extended else []
+        self._atomics = [each for each in atomics if each > end]
 
     @cached_property
     def paths(self) -> Paths:
@@ -72,6 +77,8 @@ class Regions:
         after = self._flow.transfers.get(following)
         if self._flow.transfers[trap].conditional or not after or after.conditional:
             return False
+        if self._by_text and str(self.code.instructions[trap]) != _TRAP:
+            return False
         return after.kind is TransferKind.EXIT or self.onward(following) in ([trap], [following])
 
     def _grown(self, seeds: Iterable[int], settled: Container[int]) -> list[int]:
@@ -88,7 +95,7 @@ class Regions:
 
     @cached_property
     def _trapping(self) -> frozenset[int]:
-        return frozenset(self._grown(map(self.paths.start, filter(self._is_dead_end, self._traps)), ()))
+        return frozenset(self._grown(map(self.paths.start, self._traps), ()))
 
     @cached_property
     def _recording(self) -> frozenset[int]:

@@ -69,6 +69,8 @@ def _damaged(data, site):
         ("branch on another predicate", leave, section[leave] ^ 1 << 12),
         ("branch to the site", leave, (section[leave], site.offset)),
         ("no trap", trap, p.NOP),
+        ("a breakpoint for a trap", trap, section[trap] ^ 1 << 34),
+        ("another kind of BPT", trap, field(section[trap], 84, 3, 4)),
         ("a way on", trap + 16, p.branch(site.offset)),
         ("entered at the site", 0x10, p.branch(site.offset, 0)),
         ("entered at the branch", 0x10, p.branch(leave, 0)),
