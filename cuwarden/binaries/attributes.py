@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from enum import IntEnum
 
 from cuwarden.errors import InputError
@@ -70,21 +69,22 @@ COMPAT_ARCH_SPECIFIC = 0x09
 """In `.nv.compat`, from CUDA 13: the `a` of `sm_90a`."""
 
 
-def records(data: bytes, where: str) -> Iterator[tuple[int, bytes]]:
+def records(data: bytes, where: str) -> list[tuple[int, bytes]]:
     """Each record's id and bytes: its payload if it has one, else its 16-bit value."""
-    at, end = 0, len(data)
-    while at + _HEAD.size <= end:
-        form, ident, size = _HEAD.unpack_from(data, at)
-        at += _HEAD.size
+    found, at, end, head = [], 0, len(data), _HEAD.unpack_from
+    while at + 4 <= end:
+        form, ident, size = head(data, at)
+        at += 4
         if form == _SIZED:
-            yield ident, data[at : at + size]
+            found.append((ident, data[at : at + size]))
             at += size
         elif 0 < form < _SIZED:
-            yield ident, data[at - 2 : at]
+            found.append((ident, data[at - 2 : at]))
         elif form or ident or size:  # all zero is padding
             raise InputError(where, f"damaged: an attribute record has the unknown format {form}")
     if at != end:
         raise InputError(where, "damaged: an attribute record runs past the end of its section")
+    return found
 
 
 def number(payload: bytes) -> int:

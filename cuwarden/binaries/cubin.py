@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,9 @@ from cuwarden.binaries.elf import Relocation, Section, Symbol
 from cuwarden.errors import InputError
 from cuwarden.isa.arch import Arch
 
-_OWNED = re.compile(r"\.nv\.(info|shared|local|constant\d+)\.(.+)", re.DOTALL)
+_OWNED = re.compile(r"\.nv\.(info|shared|local|constant\d+)\.(?=.)", re.DOTALL)
 _RELEASE = re.compile(rb"release (\d+\.\d+)(?:, V(\d+\.\d+\.\d+))?")
+_FIGURE = struct.Struct("<II")
 _PER_FUNCTION = frozenset({Attribute.REGCOUNT, Attribute.FRAME_SIZE, Attribute.MIN_STACK_SIZE})
 
 
@@ -72,23 +74,25 @@ class Cubin:
         """For each code section, its own `info`, `shared`, `local` and `constantN` sections."""
         found: dict[int, dict[str, int]] = defaultdict(dict)
         for index, section in enumerate(self.sections):
-            if match := _OWNED.fullmatch(section.name):
-                owner = section.info if self.is_code(section.info) else self.by_name.get(f".text.{match[2]}")
+            if match := _OWNED.match(section.name):
+                owner: int | None = section.info
+                if not self.is_code(section.info):
+                    owner = self.by_name.get(f".text.{section.name[match.end() :]}")
                 if owner is not None:
                     found[owner][match[1]] = index
         return found
 
     def attributes(self, code: int) -> list[tuple[int, bytes]]:
         """The attribute records of the function that owns a code section."""
-        return list(attributes.records(self.contents(self.owned[code].get("info", 0)), self.where))
+        return attributes.records(self.contents(self.owned[code].get("info", 0)), self.where)
 
     @cached_property
     def figures(self) -> dict[tuple[int, int], int]:
         """Register counts and stack sizes, by attribute and function symbol."""
         found = {}
         for ident, payload in attributes.records(self.named(".nv.info"), self.where):
-            if ident in _PER_FUNCTION and len(payload) == 8:
-                symbol, value = attributes.numbers(payload)
+            if ident in _PER_FUNCTION and len(payload) == _FIGURE.size:
+                symbol, value = _FIGURE.unpack(payload)
                 found[ident, symbol] = value
         return found
 
@@ -104,6 +108,14 @@ class Cubin:
             if section.type in (elf.SHT_REL, elf.SHT_RELA) and section.size:
                 found[section.info].append(section)
         return found
+
+    @cached_property
+    def has_linked_code(self) -> bool:
+        """Whether a relocation applies to any code, or to a section that belongs to some."""
+        return any(
+            self.is_code(index) or (index < len(self.sections) and _OWNED.match(self.sections[index].name))
+            for index in self._relocation_sections
+        )
 
     @cached_property
     def _relocations(self) -> dict[int, list[Relocation]]:

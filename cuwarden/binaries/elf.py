@@ -23,6 +23,7 @@ _SHN_RESERVED, _SHN_XINDEX = 0xFF00, 0xFFFF
 
 # Relocatable objects give global, local, shared and reserved shared memory types of their own.
 _NO_BYTES = frozenset({0, SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A, 0x70000015})
+_new = tuple.__new__  # half the cost of calling a named tuple's class
 
 
 class Header(NamedTuple):
@@ -141,9 +142,13 @@ def extent(data: Buffer, where: str) -> int:
     )
 
 
-def _strings(data: bytes, offset: int, size: int) -> str:
+def _strings(data: bytes, offset: int, size: int, users: int, where: str) -> str:
     # Latin-1 keeps one character per byte, so offsets into the table stay valid.
-    return data[offset : offset + size].decode("latin-1") + "\0"
+    names = data[offset : offset + size].decode("latin-1") + "\0"
+    most = 64 * len(data) + (64 << 20)
+    if users * len(names) > most and users * max(map(len, names.split("\0"))) > most:
+        raise InputError(where, "damaged: its names overlap far more than a linker makes them")
+    return names
 
 
 def read_sections(data: bytes, header: Header, where: str) -> list[Section]:
@@ -151,18 +156,24 @@ def read_sections(data: bytes, header: Header, where: str) -> list[Section]:
     index = rows[0][5] if header.names_section == _SHN_XINDEX else header.names_section
     if not 0 < index < len(rows):
         raise InputError(where, "damaged: the table of section names is missing")
-    names = _strings(data, *rows[index][3:5])
+    names = _strings(data, rows[index][3], rows[index][4], len(rows), where)
     try:
         sections = [
-            Section(names[name : names.index("\0", name)], kind, flags, offset, size, link, info, align)
+            _new(
+                Section, (names[name : names.index("\0", name)], kind, flags, offset, size, link, info, align)
+            )
             for name, kind, flags, offset, size, link, info, align in rows
         ]
     except ValueError:
         raise InputError(where, "damaged: a section's name lies outside the table of names") from None
-    length = len(data)
-    for section in sections:
-        if section.offset + section.size > length and section.has_bytes:
-            raise InputError(where, f"damaged: section {section.name} runs past the end of the cubin")
+    length, total = len(data), 0
+    for name, kind, _, offset, size, _, _, _ in sections:
+        if kind not in _NO_BYTES:
+            if offset + size > length:
+                raise InputError(where, f"damaged: section {name} runs past the end of the cubin")
+            total += size
+    if total > 4 * length:
+        raise InputError(where, "damaged: its sections overlap")
     return sections
 
 
@@ -182,7 +193,7 @@ def read_symbols(data: bytes, sections: list[Section], where: str) -> list[Symbo
         rows = [(name, info, other, home, value, size) for name, value, size, info, other, home in rows]
     wide = next((section for section in sections if section.type == SHT_SYMTAB_SHNDX), None)
     homes = _table(data, wide, struct.Struct("<I"), where) if wide else []
-    names = _strings(data, sections[table.link].offset, sections[table.link].size)
+    names = _strings(data, sections[table.link].offset, sections[table.link].size, len(rows), where)
     symbols = []
     try:
         for index, (at, info, other, home, value, size) in enumerate(rows):
@@ -190,9 +201,8 @@ def read_symbols(data: bytes, sections: list[Section], where: str) -> list[Symbo
                 home = homes[index][0] if home == _SHN_XINDEX else 0
             if home >= len(sections):
                 raise IndexError(home)
-            symbols.append(
-                Symbol(names[at : names.index("\0", at)], info & 0xF, info >> 4, other, home, value, size)
-            )
+            name = names[at : names.index("\0", at)]
+            symbols.append(_new(Symbol, (name, info & 0xF, info >> 4, other, home, value, size)))
     except (ValueError, IndexError):
         raise InputError(where, f"damaged: symbol {len(symbols)} points outside its tables") from None
     return symbols

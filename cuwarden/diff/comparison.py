@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cuwarden.binaries.image import Image, Skipped
 from cuwarden.diff.budgeting import apply_budgets, with_spill_sites
+from cuwarden.diff.builds import read_builds
 from cuwarden.diff.config import Config, policy_of
 from cuwarden.diff.gate import rule_on
 from cuwarden.diff.judging import Judgement, judge_all
@@ -14,10 +14,9 @@ from cuwarden.diff.pairing import Pair, Side, pair_kernels
 from cuwarden.diff.policy import INCREASES, Policy
 from cuwarden.diff.results import Comparison, Finding, KernelDiff, Severity, Verdict
 from cuwarden.diff.rules import inventory, resources
-from cuwarden.diff.rules.inventory import Build, Inventory, Removal
+from cuwarden.diff.rules.inventory import Inventory, Removal
 from cuwarden.program.artifact import Artifact, Input, as_artifact
 from cuwarden.program.snapshots import without_old_snapshots
-from cuwarden.program.survey import Request, Survey, survey
 
 _VERDICT_RANK = {verdict: rank for rank, verdict in enumerate(Verdict)}
 _IDENTICAL = Judgement(Verdict.IDENTICAL, "the same bytes")
@@ -32,11 +31,13 @@ def compare(
     max_register_increase: int | None = None,
     max_instruction_increase_percent: float | None = None,
     listings: bool = False,
+    all_figures: bool = True,
 ) -> Comparison:
     """Pairs the kernels of two builds, and says what changed in each and whether the gate passes.
 
     No configuration is read unless `config` names a file, is its table, or is True; the other arguments override
-    it. With `listings`, each changed kernel also gets its instructions side by side.
+    it. With `listings`, each changed kernel also gets its instructions side by side. Without `all_figures`,
+    where a large part of the builds is the same bytes, its kernels get no figures unless a budget needs them.
     """
     policy = policy_of(
         config,
@@ -46,7 +47,7 @@ def compare(
     )
     base, head = as_artifact(base), as_artifact(head)
     head = without_old_snapshots(head, base)
-    builds, skipped = read_builds(base, head)
+    builds, skipped = read_builds(base, head, None if all_figures else policy.budgets)
     findings = list(inventory.rules.apply(builds))
     for artifact, build in ((head, builds.head), (base, builds.base)):
         # A filter may rightly leave one side empty; an input with no kernels at all is a broken build.
@@ -78,7 +79,11 @@ def compare(
         (each.verdict for each in unruled.values()),
     )
     kernels = sorted(
-        (replace(each, findings=ruling.findings[side]) for side, each in unruled.items()), key=_badness
+        (
+            replace(each, findings=ruling.findings[side]) if raised[side] else each
+            for side, each in unruled.items()
+        ),
+        key=_badness,
     )
     skipped += [each for judgement in judged.values() for each in judgement.skipped]
     skipped += budgeted.skipped
@@ -93,56 +98,6 @@ def compare(
         (*_stale_entries(pairs), *budgeted.notices, *ruling.notices),
         policy.path,
     )
-
-
-def read_builds(base: Artifact, head: Artifact) -> tuple[Inventory, list[Skipped]]:
-    """An image that both sides have is read once, and its kernels need no identity."""
-
-    def content(artifact: Artifact, image: Image) -> Hashable:
-        return image.payload.digest(), image.kind, image.arch, image.triton, artifact.selection
-
-    contents = [[content(artifact, image) for image in artifact.images] for artifact in (base, head)]
-    counts: dict[Hashable, int] = {}
-    for sign, side in zip((1, -1), contents, strict=True):
-        for each in side:
-            counts[each] = counts.get(each, 0) + sign
-    requests = {
-        (each, artifact.settings.block_size): Request(
-            image, artifact.selection, bool(counts[each]), bool(counts[each])
-        )
-        for artifact, side in zip((base, head), contents, strict=True)
-        for image, each in zip(artifact.images, side, strict=True)
-    }
-    surveys: dict[Hashable, Survey] = {}
-    for size in {base.settings.block_size, head.settings.block_size}:
-        keys = [key for key in requests if key[1] == size]
-        surveys.update(
-            zip(
-                keys,
-                survey([requests[key] for key in keys], replace(head.settings, block_size=size)),
-                strict=True,
-            )
-        )
-
-    builds, skipped = [], list[Skipped]()
-    for artifact, side in zip((base, head), contents, strict=True):
-        found, sides, missed = [], list[Side](), list(artifact.unread)
-        for image, each in zip(artifact.images, side, strict=True):
-            key = each, artifact.settings.block_size
-            result, read_as = surveys[key], requests[key].image.id
-            result = replace(
-                result,
-                skipped=tuple(
-                    replace(one, where=one.where.replace(read_as, image.id, 1)) for one in result.skipped
-                ),
-            )
-            found.append((image, result))
-            missed += result.skipped
-            place = artifact.place(image.id)
-            sides += (Side(image, place, each, summary) for summary in result.kernels)
-        builds.append(Build(found, sides, any(each.damaged for each in missed)))
-        skipped += missed
-    return Inventory(*builds), skipped
 
 
 def _same_bytes(base: Side, head: Side) -> bool:

@@ -33,6 +33,7 @@ class Judgement:
 def _judge(base: Side, head: Side, modules: Mapping[Image, Module], show: bool) -> Judgement:
     from cuwarden.diff import listing, verdicts
     from cuwarden.diff.findings import code_findings
+    from cuwarden.diff.unread_data import reads_no_changed_data
 
     old, new = (
         verdicts.Subject(modules[side.image], side.summary.index, side.summary.resources)
@@ -47,6 +48,8 @@ def _judge(base: Side, head: Side, modules: Mapping[Image, Module], show: bool) 
             attributes,
         )
     try:
+        if reads_no_changed_data(base, head, old.module, new.module):
+            return Judgement(Verdict.IDENTICAL, "the same instructions and data", (), attributes)
         decision = verdicts.decide(old, new)
         findings = () if decision.verdict.same else code_findings(old, new, decision)
         shown = show and decision.verdict is not Verdict.IDENTICAL
@@ -79,10 +82,10 @@ def judge_all(pairs: Sequence[tuple[Side, Side]], settings: Settings, show: bool
         """A task holds its images open, so a large one counts even if little of it changed."""
         fresh = {side.image for side in pair} - seen
         seen.update(fresh)
-        return (
-            sum(side.summary.resources.instructions or 0 for side in pair)
-            + sum(each.payload.unpacked_size for each in fresh) // 1000
-        )
+        instructions = sum(side.summary.resources.instructions or 0 for side in pair)
+        if pair[0].body == pair[1].body:  # seldom needs the prover
+            instructions //= 4
+        return instructions + sum(each.payload.unpacked_size for each in fresh) // 1000
 
     weights = {id(pair): weight(pair) for pair in pairs}
     share = sum(weights.values()) // (2 * settings.jobs) + 1

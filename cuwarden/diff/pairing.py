@@ -142,6 +142,8 @@ def _pair_one_arch(bases: list[Side], heads: list[Side]) -> list[Pair]:
     # `sm_90` may have become `sm_90a`, but where a build has both, each pairs with its like.
     suffixes = {side.image.arch.suffix for side in (*bases, *heads)}
     for by, key in _STAGES:
+        if not bases or not heads:
+            break
         for stage in [_with_suffix(key), key] if len(suffixes) > 1 else [key]:
             others = _grouped(heads, stage)
             groups = ((group, others.get(name, [])) for name, group in _grouped(bases, stage).items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from cuwarden.errors import UsageError
@@ -64,6 +65,7 @@ _LIMITS = {
 }
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def occupancy(
     arch: Arch, registers: int, shared_bytes: int, block_size: int, barriers: int = 1
 ) -> Occupancy | None:

@@ -137,7 +137,24 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
 
 def mask(text: str) -> str:
     """The text with every position kept, comments blanked, and NULs in strings that could pass for code."""
-    return (_HIDDEN_OR_EMBEDDED if ".source_begin" in text else _HIDDEN).sub(_masked, text)
+    if ".source_begin" in text:
+        return _HIDDEN_OR_EMBEDDED.sub(_masked, text)
+    if "#" in text or "@@DWARF" in text:
+        return _HIDDEN.sub(_masked, text)
+    # `find` skips to the next quote or slash many times faster than a pattern with alternatives.
+    pieces, done, end = [], 0, len(text)
+    quote, slash, position = -1, -1, 0
+    while True:
+        if quote < position:
+            quote = text.find('"', position) % (end + 1)
+        if slash < position:
+            slash = text.find("/", position) % (end + 1)
+        if (start := min(quote, slash)) == end:
+            return "".join([*pieces, text[done:]])
+        position = start + 1
+        if match := _HIDDEN.match(text, start):
+            pieces += (text[done:start], _masked(match))
+            position = done = match.end()
 
 
 def target_arch(word: str) -> Arch | None:

@@ -12,7 +12,7 @@ from cuwarden.isa.arch import Arch
 from cuwarden.program import names
 from cuwarden.program.artifact import Artifact, Input, as_artifact
 from cuwarden.program.resources import Resources
-from cuwarden.program.survey import Request, survey
+from cuwarden.program.survey import LARGE, Request, cost, survey
 
 GPUS = (75, 80, 86, 89, 90, 100, 103, 110, 120, 121)
 """The matrix has a column for each of these, and for any other architecture in the input."""
@@ -80,10 +80,11 @@ class Inspection:
         }
 
 
-def inspect(source: Artifact | Input | Sequence[Input]) -> Inspection:
-    """Needs no disassembler."""
+def inspect(source: Artifact | Input | Sequence[Input], *, mix: bool = True) -> Inspection:
+    """Needs no disassembler. Without `mix`, a large input's instructions are not counted by opcode."""
     artifact = as_artifact(source)
-    requests = [Request(image, artifact.selection, mix=True) for image in artifact.images]
+    mix = mix or bool(artifact.selection.kernels) or sum(map(cost, artifact.images)) < LARGE
+    requests = [Request(image, artifact.selection, mix=mix) for image in artifact.images]
     surveys = list(zip(artifact.images, survey(requests, artifact.settings), strict=True))
     kernels = tuple(
         KernelInfo(each.name, image.id, str(image.arch), str(image.kind), each.resources, each.mix)

@@ -68,12 +68,13 @@ def is_anonymous(name: str) -> bool:
     return bool(_COMPILER_NUMBERED.fullmatch(name))
 
 
+@functools.lru_cache(maxsize=1 << 15)
 def without_parameters(demangled: str) -> str:
     """`void ns::k<int>(int*)` gives `ns::k<int>`."""
     if demangled.endswith(")"):
-        depth = 0
-        for index in reversed(range(len(demangled))):
-            depth += (demangled[index] == ")") - (demangled[index] == "(")
+        depth, end = 0, len(demangled)
+        while (index := demangled.rfind("(", 0, end)) >= 0:
+            depth, end = depth + demangled.count(")", index, end) - 1, index
             if not depth:
                 return demangled[:index].removeprefix("void ") or demangled
     return demangled

@@ -108,6 +108,11 @@ def _laid_out(variables: Iterable[Variable]) -> int:
     return end
 
 
+def toolchain_of(head: str, version: tuple[int, int]) -> str:
+    release = _RELEASE.search(head)
+    return release[1] if release else f"PTX ISA {version[0]}.{version[1]}"
+
+
 class PtxKernels:
     def __init__(self, image: Image, module: ptx_model.PtxModule, head: str) -> None:
         self.image, self.module = image, module
@@ -120,8 +125,7 @@ class PtxKernels:
         self._reach: dict[str, Reach] = {}
         self._values: dict[int, bytes] = {}
         self.names: Sequence[str] = [name for name, code in self._codes.items() if code.function.is_kernel]
-        release = _RELEASE.search(head)
-        self.toolchain = release[1] if release else f"PTX ISA {module.version[0]}.{module.version[1]}"
+        self.toolchain = toolchain_of(head, module.version)
 
     @cached_property
     def stable_names(self) -> Mapping[str, str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 
 from cuwarden.binaries.image import Image
 from cuwarden.isa.occupancy import occupancy
@@ -42,6 +43,14 @@ class Resources:
     occupancy: float | None = None
     occupancy_limit: str | None = None
     """What keeps more blocks from being resident."""
+
+    def __reduce__(self) -> tuple[type[Resources], tuple[object, ...]]:
+        # Workers send back tens of thousands, and a slotted dataclass's own way takes five times as long.
+        return Resources, _values(self)
+
+
+_FIELDS = tuple(field.name for field in fields(Resources))
+_values = attrgetter(*_FIELDS)
 
 
 def at_launch(figures: Resources, image: Image, block_size: int | None) -> Resources:

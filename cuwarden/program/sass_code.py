@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from cuwarden.binaries.cubin import Cubin
 from cuwarden.binaries.lines import Rows
 from cuwarden.cfg import sass_flow
 from cuwarden.cfg.flow import Flow
-from cuwarden.errors import InputError
+from cuwarden.errors import InputError, ToolError
 from cuwarden.isa import sass_opcodes
 from cuwarden.isa import word as words
 from cuwarden.isa.arch import Arch
@@ -43,6 +43,9 @@ _USER_BANK = 3  # the linker fills in the bank too; a listing reads the same
 _ZEROS = ("RZ", "URZ")  # printed in an address only if it has nothing else
 _LOCAL_ACCESSES = frozenset({words.LDL, words.STL, words.STL_UNIFORM})
 
+_REMEMBERED = 100_000
+_effects: dict[tuple[int, int, int], tuple[Statement, Effects]] = {}  # holds the statement, so its id lasts
+
 
 class LocalAccess(NamedTuple):
     offset: int
@@ -52,6 +55,18 @@ class LocalAccess(NamedTuple):
     """The first one stored or loaded."""
     slot: int | None
     """Its distance from the stack pointer, if the address is no more than that."""
+
+
+def _shared_effects(instruction: Instruction, arch: Arch, key: tuple[int, int]) -> Effects:
+    """Equal words are one statement in every section, and two builds share most of their words."""
+    wide = *key, arch.number
+    if wide not in _effects:
+        from cuwarden.isa import sass
+
+        if len(_effects) > _REMEMBERED:
+            _effects.clear()
+        _effects[wide] = instruction.statement, sass.effects(instruction.statement, arch, instruction.word)
+    return _effects[wide][1]
 
 
 class SassCode:
@@ -67,10 +82,14 @@ class SassCode:
     def effects(self, instruction: Instruction) -> Effects:
         key = id(instruction.statement), (instruction.word or 0) & words.OPERATION_MASK
         if (found := self._effects.get(key)) is None:
-            from cuwarden.isa import sass
-
-            found = self._effects[key] = sass.effects(instruction.statement, self.arch, instruction.word)
+            found = self._effects[key] = _shared_effects(instruction, self.arch, key)
         return found
+
+
+@lru_cache(maxsize=256)
+def _is_idle_loop(word: int, arch: Arch) -> bool:
+    is_jump = words.opcode(word) == words.BRA and not words.is_conditional(word)
+    return is_jump and words.relative_target(word, 0, arch) == 0
 
 
 class WordCode(SassCode):
@@ -92,14 +111,12 @@ class WordCode(SassCode):
             raise InputError(
                 cubin.where, f"damaged: {cubin.sections[section].name} is not whole instructions"
             )
-        self._halves = np.frombuffer(self._bytes, "<u8")
         self._statements: list[Statement] | None = None
         end = len(self._bytes)
-        while end > words.SIZE and self._bytes[end - words.SIZE : end - words.SIZE + 2] == _NOP:
+        while end > words.SIZE and self._bytes.startswith(_NOP, end - words.SIZE):
             end -= words.SIZE
         last = self._word(end - words.SIZE)
-        idles = words.opcode(last) == words.BRA and not words.is_conditional(last)
-        idles = idles and words.relative_target(last, end - words.SIZE, arch) == end - words.SIZE
+        idles = _is_idle_loop(last, arch)
         self.offsets = range(0, end, words.SIZE)
         self.padding = end - words.SIZE if idles else None
         self.count = len(self.offsets) - idles
@@ -112,13 +129,15 @@ class WordCode(SassCode):
         first: NDArray[np.uint16] = np.frombuffer(self._bytes, "<u2")[: 8 * len(self.offsets) : 8]
         return first & np.uint16(words.OPCODE_MASK)
 
-    def select(self, opcodes: frozenset[int]) -> Iterator[tuple[int, int]]:
-        """The offset and word of each instruction with one of these opcodes."""
-        for index in _opcode_filter(opcodes).take(self._opcodes).nonzero()[0].tolist():
-            yield index * words.SIZE, self._word(index * words.SIZE)
+    def select(self, opcodes: frozenset[int], start: int = 0) -> Iterator[tuple[int, int]]:
+        """The offset and word of each instruction with one of these opcodes, from an offset on."""
+        data, size = self._bytes, words.SIZE
+        for index in _opcode_filter(opcodes).take(self._opcodes[start // size :]).nonzero()[0].tolist():
+            offset = start + index * size
+            yield offset, int.from_bytes(data[offset : offset + size], "little")
 
     def mix(self) -> dict[str, int]:
-        halves = self._halves[: 2 * self.count]
+        halves = np.frombuffer(self._bytes, "<u8", 2 * self.count)
         return sass_opcodes.census(halves[::2], halves[1::2], self.arch)
 
     @cached_property
@@ -147,10 +166,15 @@ class WordCode(SassCode):
     def words(self) -> list[int]:
         return [self._word(offset) for offset in self.offsets]
 
+    @property
+    def statements(self) -> Sequence[Statement]:
+        """As the disassembler gives them, with neither labels nor symbols."""
+        prefetch([self])
+        return self._statements or ()
+
     @cached_property
     def instructions(self) -> Mapping[int, Instruction]:
-        prefetch([self])
-        statements = dict(zip(self.offsets, self._statements or (), strict=True))
+        statements = dict(zip(self.offsets, self.statements, strict=True))
         for offset, word in self.select(words.PC_RELATIVE):
             target = words.relative_target(word, offset, self.arch)
             if target is not None:
@@ -231,9 +255,11 @@ def prefetch(codes: Iterable[object]) -> None:
         if isinstance(code, WordCode) and code._statements is None:
             batches[code.arch, code._cache].append(code)
     for (arch, cache), batch in batches.items():
-        for code, statements in zip(
-            batch, disassemble((each.words for each in batch), arch, cache), strict=True
-        ):
+        try:
+            sections = disassemble((each.words for each in batch), arch, cache)
+        except ToolError as error:
+            raise ToolError(f"{batch[0]._cubin.where}: {error}") from None
+        for code, statements in zip(batch, sections, strict=True):
             code._statements = statements
 
 

@@ -14,6 +14,7 @@ from cuwarden.program import names
 from cuwarden.program.module import DRIVER_FUNCTIONS, NO_LINKAGE, Datum, Linkage, Reference, digest
 
 _CALL_FIELDS = frozenset({58, 75, 114})
+_NO_IMPORTS = frozenset[str]()
 _LOCAL, _WEAK = 0, 2
 
 
@@ -36,6 +37,7 @@ class SassLinks:
         self._cubin, self._code_digest, self._calls_pointer = cubin, code_digest, calls_pointer
         self._reach: dict[int, Reach] = {}
         self._data: dict[int, Datum] = {}
+        self._digests: dict[int, bytes] = {}
 
     @cached_property
     def _repeated(self) -> frozenset[str]:
@@ -88,6 +90,8 @@ class SassLinks:
 
     def _walk(self, start: int) -> Reach:
         cubin = self._cubin
+        if not self._has_device_sections and not cubin.has_linked_code:
+            return Reach([start], [], _NO_IMPORTS)
         sections, variables, imports = {start: None}, dict[int, None](), set[str]()
         pending = self._named_by(start)
         for index in pending:
@@ -195,6 +199,11 @@ class SassLinks:
         return name, home, symbol.value, symbol.size, symbol.other
 
     def _section_digest(self, index: int) -> bytes:
+        if index not in self._digests:
+            self._digests[index] = self._digest_of(index)
+        return self._digests[index]
+
+    def _digest_of(self, index: int) -> bytes:
         cubin = self._cubin
         linked = [
             (each.offset, each.type, each.addend, self._place(each.symbol))
@@ -202,6 +211,12 @@ class SassLinks:
         ]
         variables = [self._place(each) for each in cubin.variables.get(index, [])]
         return digest(cubin.sections[index].size, cubin.contents(index), linked, variables)
+
+    def literal_bank(self, section: int, bank: int) -> tuple[bytes, ...] | None:
+        """Digests of a constant bank as a code section sees it. None if it holds an address."""
+        cubin, kind = self._cubin, f"constant{bank}"
+        parts = [each for each in (cubin.owned[section].get(kind), cubin.by_name.get(f".nv.{kind}")) if each]
+        return None if any(map(cubin.relocations, parts)) else tuple(map(self._section_digest, parts))
 
     @cached_property
     def data_digest(self) -> bytes:

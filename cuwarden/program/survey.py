@@ -10,12 +10,16 @@ from cuwarden.binaries.image import Image, ImageKind, Skipped
 from cuwarden.errors import InputError
 from cuwarden.program import workers
 from cuwarden.program.module import NO_LINKAGE, Identity, Linkage
-from cuwarden.program.opening import opened
+from cuwarden.program.opening import kernel_names, opened
 from cuwarden.program.resources import Resources, at_launch
 from cuwarden.program.settings import Selection, Settings
 
+LARGE = 128 << 20
+"""The `cost` from which reading images in full takes seconds."""
+
 _BATCH_BYTES = 16 << 20
 _TEXT_COST = 30  # a byte of text takes about as long to read as thirty of a cubin
+_NO_FIGURES, _NO_IMPORTS = Resources(), frozenset[str]()
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,9 @@ class Summary:
     imports: frozenset[str]
     mix: dict[str, int] | None
     identity: Identity | None
+
+    def __reduce__(self) -> tuple[type[Summary], tuple[object, ...]]:
+        return Summary, (self.index, self.name, self.resources, self.imports, self.mix, self.identity)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +50,8 @@ class Request:
     selection: Selection
     mix: bool = False
     identity: bool = False
+    figures: bool = True
+    """Without them, only the kernels' names are read: no imports, no linkage, and no code is checked."""
 
 
 def limits(image: Image) -> Iterator[Skipped]:
@@ -53,11 +62,23 @@ def limits(image: Image) -> Iterator[Skipped]:
         yield Skipped(image.id, "SASS outside sm_75 to sm_121 gets only its resources and a byte comparison")
 
 
+def _names_only(request: Request) -> Survey:
+    names, toolchain = kernel_names(request.image)
+    kernels = tuple(
+        Summary(index, name, _NO_FIGURES, _NO_IMPORTS, None, None)
+        for index, name in enumerate(names)
+        if request.selection.takes_kernel(name)
+    )
+    return Survey(kernels, toolchain, skipped=tuple(limits(request.image)) if kernels else ())
+
+
 def _survey(request: Request, settings: Settings) -> Survey:
     image = request.image
     if image.kind is ImageKind.LTO:
         return Survey(skipped=tuple(limits(image)))
     try:
+        if not request.figures:
+            return _names_only(request)
         module = opened(image, settings.cache)
         kernels = tuple(
             Summary(
@@ -86,5 +107,8 @@ def cost(image: Image) -> int:
 
 
 def survey(requests: Sequence[Request], settings: Settings) -> list[Survey]:
-    tasks = workers.batches(requests, lambda request: cost(request.image), _BATCH_BYTES)
+    def weight(request: Request) -> int:
+        return cost(request.image) if request.figures else request.image.payload.unpacked_size
+
+    tasks = workers.batches(requests, weight, _BATCH_BYTES)
     return workers.run_all(partial(_survey_batch, settings.for_worker()), tasks, settings, "Reading images")

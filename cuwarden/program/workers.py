@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import signal
 import sys
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from cuwarden.errors import ToolError
@@ -16,6 +22,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_GRACE = 0.5  # seconds
 
 
 def batches(items: Iterable[Item], weight: Callable[[Item], int], limit: int) -> list[list[Item]]:
@@ -36,14 +44,18 @@ def run_all(
 ) -> list[Result]:
     """The results of all tasks, joined in the order of the tasks."""
     results: list[Result] = []
-    for done, part in enumerate(_results(work, tasks, settings), 1):
-        results += part
-        if settings.progress:
-            settings.progress(doing, done, len(tasks))
+    report = settings.progress or (lambda *_: None)
+    report(doing, 0, len(tasks))
+    with contextlib.closing(_results(work, tasks, settings)) as parts:
+        for done, part in enumerate(parts, 1):
+            results += part
+            report(doing, done, len(tasks))
     return results
 
 
-def _results(work: Callable[[Item], Result], tasks: Sequence[Item], settings: Settings) -> Iterator[Result]:
+def _results(
+    work: Callable[[Item], Result], tasks: Sequence[Item], settings: Settings
+) -> Generator[Result, None, None]:
     if settings.executor:
         yield from settings.executor.map(work, tasks)
     elif settings.jobs == 1 or len(tasks) < 2:
@@ -52,17 +64,68 @@ def _results(work: Callable[[Item], Result], tasks: Sequence[Item], settings: Se
         yield from _in_processes(work, tasks, min(settings.jobs, len(tasks)))
 
 
+@dataclass(slots=True)
+class _Worker:
+    busy: bool = False
+    stopped: bool = False
+
+
+_this = _Worker()
+
+
+def _stop(*_: object) -> None:
+    """Unwinds a task, so that it ends its programs and removes its files.
+
+    Between tasks it only takes note: a worker that died while it sent a result would hang the pool.
+    """
+    first, _this.stopped = not _this.stopped, True
+    if first and _this.busy:
+        raise KeyboardInterrupt
+
+
+def _interruptible(work: Callable[[Item], Result], task: Item) -> Result:
+    try:
+        _this.busy = True
+        if _this.stopped:
+            raise KeyboardInterrupt
+        return work(task)
+    finally:
+        _this.busy = False
+
+
+def _end_with_parent(main_thread: int) -> None:
+    """A pool's workers would wait forever for a parent that was killed."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        if hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(main_thread, signal.SIGINT)
+            time.sleep(_GRACE)
+        os._exit(1)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, _stop)
+    threading.Thread(target=_end_with_parent, args=[threading.get_ident()], daemon=True).start()
+
+
 def _in_processes(work: Callable[[Item], Result], tasks: Sequence[Item], jobs: int) -> Iterator[Result]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    # Ctrl-C reaches the whole process group; a worker should die of it without a traceback.
-    pool = ProcessPoolExecutor(jobs, context, signal.signal, (signal.SIGINT, signal.SIG_DFL))
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(jobs, context, _start_worker)
     try:
-        yield from _windowed(pool, work, tasks, 8 * jobs)
+        yield from _windowed(pool, partial(_interruptible, work), tasks, 8 * jobs)
     except BrokenProcessPool:
         raise ToolError("a worker process died, perhaps for lack of memory; try --jobs 1") from None
+    except BaseException:
+        for pid in filter(None, (each.pid for each in set(multiprocessing.active_children()) - others)):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGINT)
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
 

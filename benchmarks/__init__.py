@@ -1,0 +1,1 @@
+"""Times cuwarden beside its peers. See docs/performance.md."""

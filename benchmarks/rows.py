@@ -1,0 +1,122 @@
+"""The work that is timed, and its targets."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.measuring import Run, extrapolated, timed
+from tests import nvidia
+
+PEERS = nvidia.BUILD / "peers" / "bin"
+SAMPLE_SECONDS = 30
+_CUOBJDUMP = nvidia.CUDA / "bin" / "cuobjdump"
+_PARSE = "import sys; {}; print('parsed', sum(bool(parse(open(each).read(){})) for each in sys.argv[1:]))"
+
+Inputs = dict[str, list[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    work: str
+    peer: str
+    target: float
+    """The peer's time over cuwarden's."""
+    needs: tuple[str, ...]
+    ours: Callable[[Inputs], Run]
+    theirs: Callable[[Inputs], Run]
+
+
+def _cuwarden(expected, *arguments):
+    return timed([Path(sys.executable).with_name("cuwarden"), *arguments], expected, codes=(0, 1))
+
+
+def _diff(expected, *arguments):
+    return _cuwarden(expected, "diff", "--no-config", *arguments)
+
+
+def _cuxray(paths):
+    return timed([PEERS / "cuxray", "diff", *paths], r"\w")
+
+
+def _cuobjdump(expected, options, paths):
+    runs = [timed([_CUOBJDUMP, *options, path], expected) for path in paths]
+    return Run(sum(run.seconds for run in runs), max(run.peak_bytes for run in runs))
+
+
+def _parsed(python, imports, more, paths):
+    return timed([python, "-c", _PARSE.format(imports, more), *paths], f"parsed {len(paths)}$")
+
+
+ROWS = {
+    "small": Row(
+        "`diff` of one small changed kernel",
+        "`cuxray diff`",
+        2,
+        ("small",),
+        lambda paths: _diff(r"\b1 structural", *paths["small"]),
+        lambda paths: _cuxray(paths["small"]),
+    ),
+    "cubin": Row(
+        "`diff` of nvJPEG's largest sm_90 cubin, one kernel changed",
+        "`cuxray diff`",
+        10,
+        ("cubins",),
+        lambda paths: _diff(r"\b1 (semantic|structural), 131 identical", *paths["cubins"]),
+        lambda paths: _cuxray(paths["cubins"]),
+    ),
+    "releases": Row(
+        "`diff` of nvJPEG 13.2 and 13.3 on sm_90",
+        "`cuobjdump -sass -arch sm_90` of both",
+        1,
+        ("releases",),
+        lambda paths: _diff(r"\d structural", "--arch", "sm_90", *paths["releases"]),
+        lambda paths: _cuobjdump("EXIT", ["-sass", "-arch", "sm_90"], paths["releases"]),
+    ),
+    "library": Row(
+        "`diff` of cuSPARSE against a copy with one kernel changed",
+        "`cuobjdump -res-usage` of both",
+        1,
+        ("edited",),
+        lambda paths: _diff(r"\b1 (semantic|structural), [\d,]+ identical", *paths["edited"]),
+        lambda paths: _cuobjdump("REG:", ["-res-usage"], paths["edited"]),
+    ),
+    "inspect": Row(
+        "`inspect --isa sass` of cuSPARSE",
+        "`cubloaty`",
+        2,
+        ("cusparse",),
+        lambda paths: _cuwarden(r"\d kernels in", "inspect", "--isa", "sass", *paths["cusparse"]),
+        lambda paths: timed([PEERS / "cubloaty", *paths["cusparse"]], "sm_90"),
+    ),
+    "audit-nvjpeg": Row(
+        "`audit` of nvJPEG, all architectures",
+        "`cuobjdump -sass`",
+        12,
+        ("nvjpeg",),
+        lambda paths: _cuwarden("site", "audit", *paths["nvjpeg"]),
+        lambda paths: _cuobjdump("EXIT", ["-sass"], paths["nvjpeg"]),
+    ),
+    "audit-cusparse": Row(
+        "`audit` of cuSPARSE, all architectures",
+        f"`cuobjdump -sass`, at the rate of its first {SAMPLE_SECONDS} s",
+        20,
+        ("cusparse", "words"),
+        lambda paths: _cuwarden("site", "audit", *paths["cusparse"]),
+        lambda paths: extrapolated(
+            [_CUOBJDUMP, "-sass", *paths["cusparse"]],
+            int(Path(*paths["words"]).read_text()),
+            SAMPLE_SECONDS,
+        ),
+    ),
+    "ptx": Row(
+        "Parsing cuRAND's sm_90 PTX to the full model",
+        "`pyptx`",
+        10,
+        ("ptx",),
+        lambda paths: _parsed(
+            sys.executable, "from cuwarden.parsers.ptx import parse_ptx as parse", ", each", paths["ptx"]
+        ),
+        lambda paths: _parsed(PEERS / "python", "from pyptx.parser import parse", "", paths["ptx"]),
+    ),
+}
