@@ -116,6 +116,8 @@ def zip_members(data: Buffer, path: Path | None, where: str, allowance: Allowanc
             return _unpacked(archive, info)
         except _ZIP_ERRORS as error:
             raise InputError(place, f"cannot be unpacked ({error})") from None
+        except MemoryError:  # an LZMA header can ask for a dictionary of 4 GiB
+            raise InputError(place, "cannot be unpacked in the memory that there is") from None
 
     with archive:
         infos = sorted(archive.infolist(), key=lambda info: info.filename)

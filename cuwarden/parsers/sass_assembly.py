@@ -21,7 +21,7 @@ from cuwarden.parsers.sass_grammar import Expression
 from cuwarden.parsers.sass_model import ListedSection, ListedSymbol, Listing
 from cuwarden.parsers.sass_statement import with_nan_bits
 
-_NO_BYTES = frozenset({"nobits", "SHT_CUDA_GLOBAL", "SHT_CUDA_SHARED", "SHT_CUDA_LOCAL"})
+NO_BYTES = frozenset({"nobits", "SHT_CUDA_GLOBAL", "SHT_CUDA_SHARED", "SHT_CUDA_LOCAL"})
 
 # The last operand of these is a place in the same section, unless they are `.ABS`.
 # The second set ends at sm_62.
@@ -86,7 +86,7 @@ class DraftSection:
 
     @property
     def has_bytes(self) -> bool:
-        return not self.executable and self.kind not in _NO_BYTES
+        return not self.executable and self.kind not in NO_BYTES
 
     def add(self, instruction: DraftInstruction, before_volta: bool) -> None:
         """Before sm_70 an instruction has 8 bytes, and every fourth word holds scheduling bits."""

@@ -11,6 +11,7 @@ from cuwarden.isa.arch import Arch
 from cuwarden.isa.model import SourceLine, Statement
 from cuwarden.parsers import sass_grammar
 from cuwarden.parsers.sass_assembly import (
+    NO_BYTES,
     DraftImage,
     DraftInstruction,
     DraftSection,
@@ -39,6 +40,11 @@ _CHATTER = re.compile(r"(nvdisasm|cuobjdump) (warning|info)\b")
 _SKIPPED = re.compile(r"\.(debug_|nv_debug(?!\.shared)|note\.|nv\.merc\.|nv\.capmerc\.|rela?\.)")
 _ENDS_SKIPPING = re.compile(r"\.(section|target|headerflags)\s|[@A-Z][^\"]*;")
 
+_SIZE = r"0x[0-9a-fA-F]{1,16}|[0-9]{1,20}"
+_FILLS = re.compile(
+    rf'\.zero\s*({_SIZE})|^[ \t]*\.section[ \t]+[\w.$]+,"\w*",@"?(\w+)"?$|\.section\b', re.MULTILINE
+)
+
 _WIDTHS = {".byte": 1, ".short": 2, ".word": 4, ".dword": 8}
 _IGNORED = frozenset(
     {".sectionflags", ".sectionentsize", ".sectionlink", ".local", ".hidden", ".elfabi", ".map_symbolname"}
@@ -63,7 +69,20 @@ def parse_listing(text: str, where: str, first_line: int = 1) -> list[Listing]:
         line = lines[fault.line - 1].rstrip()
         column = len(line) - len(line.lstrip()) if fault.position is None else fault.position
         raise ParseError(where, fault.reason, fault.line + first_line - 1, column + 1, line) from None
+    finally:
+        reader.release()
     return reader.listings
+
+
+def zero_bytes(text: str) -> int:
+    """At most this much memory goes to the `.zero` lines, each of which can stand for megabytes."""
+    total, has_bytes = 0, True
+    for match in _FILLS.finditer(text):
+        if match[1] is None:
+            has_bytes = match[2] not in NO_BYTES
+        elif has_bytes:
+            total += min(int(match[1], 16 if "x" in match[1] else 10), _LARGEST_IMAGE)
+    return total
 
 
 def _number(argument: Argument) -> int:
@@ -115,6 +134,10 @@ class _Reader:
             ".size": (2, self._size),
             ".other": (2, self._other),
         }
+
+    def release(self) -> None:
+        """The table's bound methods make a cycle, which would keep the data until the next collection."""
+        self._directives.clear()
 
     def read(self, line: str, number: int) -> None:
         self._line = number
@@ -267,6 +290,8 @@ class _Reader:
         if name not in _WIDTHS and name not in self._directives:
             raise SyntaxFault(f"unknown directive {name}")
         self.column += start
+        if name == ".zero" and not re.fullmatch(_SIZE, text):
+            raise SyntaxFault("expected a number that is not negative")
         arguments = self._arguments(text)
         if name in _WIDTHS:
             self._data(_WIDTHS[name], arguments, offset)

@@ -18,6 +18,8 @@ from cuwarden.toolchain import compilers
 
 DEFAULT_ARCH = Arch(80)
 """For CUDA source, when no architecture is asked for."""
+MAX_LISTED_ZEROS = 128 << 20
+"""Bytes of initialised data that the `.zero` lines of one input may stand for."""
 
 _DUMP_PART = re.compile(r"^(?:member .*:\s*)?Fatbin (\w+) code:", re.MULTILINE)
 _LISTING_START = re.compile(
@@ -30,8 +32,28 @@ _HAS_CODE = re.compile(r"/\*[0-9a-f]{4,}\*/|Function :")
 
 def read_input(
     source: Path | bytes, name: str, assemble: Sequence[Arch], assumed: Sequence[Arch]
-) -> Iterator[Image | Fatbin | Skipped]:
+) -> list[Image | Fatbin | Skipped]:
     """`assumed` stands in for an architecture that the input does not state."""
+    found, zeros = list(_read_input(source, name, assemble, assumed)), 0
+    for each in found:
+        if isinstance(each, Image) and each.is_listing and (zeros := zeros + _zeros(each)) > MAX_LISTED_ZEROS:
+            reason = f"its listings stand for over {MAX_LISTED_ZEROS >> 20} MiB of zeros; give the cubins"
+            return [Skipped(name, reason, damaged=True)]
+    return found
+
+
+def _zeros(listing: Image) -> int:
+    from cuwarden.parsers.sass_listing import zero_bytes
+
+    try:
+        return zero_bytes(decode(listing.read()))
+    except InputError:  # reported when the image is opened
+        return 0
+
+
+def _read_input(
+    source: Path | bytes, name: str, assemble: Sequence[Arch], assumed: Sequence[Arch]
+) -> Iterator[Image | Fatbin | Skipped]:
     everything = list(discover(source, name))
     saved = {each.id for each in everything if isinstance(each, Image) and each.snapshot}
     for found in everything:

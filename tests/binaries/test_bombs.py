@@ -17,6 +17,7 @@ from cuwarden.toolchain import programs
 from fuzz.targets import TARGETS, snapshot_with
 from tests import nvidia, samples
 from tests.binaries.refusals import refused
+from tests.isa.oracle import listing
 from tests.samples import SCALE
 
 PTX, CUBIN, LZ4, ZSTD = 1, 2, 0x2000, 0x8000
@@ -117,6 +118,13 @@ CASES = {
         "overlap",
     ),
     "host, headers of PTX": (lambda: b"\1\0\0\0" + b".version 8.0 .target sm_80 " * 20_000, "no device code"),
+    "listing, many": (
+        lambda: (
+            b'.target sm_80\n.elftype @"ET_EXEC"\n.section .nv.x,"a",@progbits\n/*0000*/ .zero 60000000\n'
+            * 40
+        ),
+        "MiB of zeros",
+    ),
     "listing, zeros": (
         lambda: b'.target sm_80\n.section .nv.x,"a",@progbits\n.zero 999999999\n/*0000*/',
         "MiB of data",
@@ -142,6 +150,14 @@ def test_the_files_of_a_folder_share_one_allowance(cli, tmp_path):
         (tmp_path / f"{number}.fatbin").write_bytes(packed_fatbin(zeros(100), 100 * MIB))
     found = list(discovery.discover(tmp_path, "build"))
     assert (found[-1].where, "bomb" in found[-1].reason) == ("build/2.fatbin", True)
+
+
+def test_a_listing_may_have_any_amount_of_uninitialised_data():
+    source = (
+        "".join(f"__device__ char {name}[1 << 28];" for name in "abc")
+        + "__global__ void k(int n) { a[n] = b[n] + c[n]; }"
+    )
+    assert len(cuwarden.load(listing("nvdisasm", nvidia.cubin(source)).encode()).kernels) == 1
 
 
 def test_dots_inside_a_name_are_harmless():
