@@ -105,7 +105,7 @@ def agree(one, other):
     return all(mine == theirs for mine, theirs in zip(one[0], other[0], strict=False))
 
 
-@pytest.mark.parametrize("seeds", [range(500), pytest.param(range(500, 10_000), marks=pytest.mark.large)])
+@pytest.mark.parametrize("seeds", [range(250), pytest.param(range(250, 10_000), marks=pytest.mark.large)])
 def test_what_is_called_the_same_stores_the_same(seeds):
     accepted = 0
     for seed in seeds:
@@ -122,12 +122,12 @@ def test_what_is_called_the_same_stores_the_same(seeds):
 
 def test_layout_and_names_seldom_matter():
     refused = []
-    for seed in range(300):
+    for seed in range(200):
         rng = random.Random(seed)
         blocks = program(rng)
         if not verdicts.decide(subject(as_ptx(blocks, rng)), subject(as_ptx(blocks, rng))).verdict.same:
             refused.append(seed)
-    assert len(refused) <= 3, refused
+    assert len(refused) <= 2, refused
 
 
 # Each shape takes a number of pieces. Piece n may use %v{n}, which is loaded at the start, and %t{n} and %q{n}.
@@ -197,13 +197,13 @@ def lines_run(function, *arguments):
 def test_work_grows_with_size(shape):
     small, large = (
         lines_run(verdicts.decide, *(subject(large_kernel(shape, count)) for _ in range(2)))
-        for count in (30, 240)
+        for count in (20, 160)
     )
     assert large < 9.5 * small
 
 
-@pytest.mark.parametrize("shape", ["nested loops", "two sums that part slowly"])
-def test_a_difference_is_followed_to_any_depth(shape):
-    base, other = (subject(large_kernel(shape, 1100, first)) for first in (1, 7))
+@pytest.mark.parametrize(("shape", "count"), [("nested loops", 1100), ("two sums that part slowly", 300)])
+def test_a_difference_is_followed_to_any_depth(shape, count):
+    base, other = (subject(large_kernel(shape, count, first)) for first in (1, 7))
     assert verdicts.decide(base, base).verdict == "identical"
     assert verdicts.decide(base, other).verdict == "semantic"

@@ -169,6 +169,7 @@ SASS_CHANGES = {
     "a half or a float": "MOV R8, 0x3f800000; F2F.F32.F16 R0, «R8¦1»",
     "which half": "HADD2 R0, R4.«H0_H0¦H1_H1», R5",
     "what a callee leaves": "MOV R0, R4; MOV R20, @next; MOV R21, RZ; CALL.REL.NOINC `(f) --- MOV «R0¦R9», R5",
+    "where a function that others call leaves its result": "MOV R0, R4 --- MOV «R8¦R9», 0x1",
     "a NaN without its bits": "«¦NOP;» FSEL R0, R4, +QNAN , !PT",
 }
 SASS_HARMLESS = {
@@ -188,19 +189,6 @@ def test_sass_that_behaves_differently(text):
 @cases(SASS_HARMLESS)
 def test_sass_that_behaves_alike(text):
     assert judged(*map(sass, versions(text))).verdict == "equivalent"
-
-
-def test_the_register_in_which_an_escaping_function_returns():
-    source = """
-    __device__ __noinline__ int f() { return 0x1234; }
-    extern __device__ void elsewhere(int (*)());
-    extern "C" __global__ void k() { elsewhere(f); }
-    """
-    base = listing("nvdisasm", nvidia.cubin(source, "sm_90", "-rdc=true"))
-    # In the sorted list of registers that are mentioned, either takes the same place.
-    base, head = (base.replace("HFMA2.MMA R4,", f"HFMA2.MMA {name},") for name in ("R6", "R7"))
-    assert base != head
-    assert not judged(base.encode(), head.encode()).verdict.same
 
 
 # CUDA: recompiles that leave `k` alone.
