@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cuwarden.diff.comparison import compare
     from cuwarden.diff.explaining import explain
     from cuwarden.guard.audit import audit
-    from cuwarden.guard.hardening import harden
+    from cuwarden.guard.hardening import harden, rekey
     from cuwarden.program.artifact import Artifact, load
     from cuwarden.program.extraction import extract
     from cuwarden.program.inspection import inspect
@@ -48,6 +48,7 @@ __all__ = [
     "harden",
     "inspect",
     "load",
+    "rekey",
     "render",
     "run",
     "score_corpus",
@@ -69,6 +70,7 @@ _HOMES = {
     "harden": "guard.hardening",
     "inspect": "program.inspection",
     "load": "program.artifact",
+    "rekey": "guard.hardening",
     "render": "report.rendering",
     "run": "runtime.running",
     "score_corpus": "corpus.scoring",

@@ -56,6 +56,7 @@ def diff(
         max_register_increase=max_register_increase,
         max_instruction_increase_percent=max_instruction_increase_percent,
         listings=show or any(each.name == "html" for each in targets),
+        all_figures=any(each.name in ("json", "html") for each in targets),
     )
     for target in targets:
         emit(

@@ -30,7 +30,8 @@ def inspect(
 ) -> int:
     """List kernels with their resources."""
     targets = destinations(formats, output, paths)
-    result = cuwarden.inspect(Loading(**options).load(paths))
+    counted = mix or any(each.name == "json" for each in targets)
+    result = cuwarden.inspect(Loading(**options).load(paths), mix=counted)
     emit(result, targets, matrix=matrix, everything=mix)
     return name_damage(result.skipped)
 

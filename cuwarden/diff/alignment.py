@@ -41,7 +41,7 @@ _PLUMBING = (
     )
     | MERGES
 )
-_MOST_EDITS = 2_000
+MOST_EDITS = 2_000
 _MOST_PARTNERS = 3
 _SEARCHED = 48
 _ALIKE = 0.7
@@ -103,7 +103,7 @@ class Alignment(Likeness):
         for old, new in self.events:
             self._pending.append(Step(old.node, new.node, old.node, new.node))
             self._pair_guards(old, new)
-            while self._pending and len(self.edits) < _MOST_EDITS:
+            while self._pending and len(self.edits) < MOST_EDITS:
                 step = self._pending.pop()
                 partners = self._partners[step.old]
                 shared = self._old.kinds[step.old] == "const" or self._old.kinds[step.old] in _NAMED
@@ -116,7 +116,7 @@ class Alignment(Likeness):
 
     @property
     def gave_up(self) -> bool:
-        return len(self.edits) >= _MOST_EDITS
+        return len(self.edits) >= MOST_EDITS
 
     def sites(self, edit: Edit) -> tuple[Site | None, Site | None]:
         """Constants and parameters belong to no instruction, so their users stand for them."""

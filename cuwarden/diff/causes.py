@@ -204,7 +204,7 @@ class Causes:
             )
         if edit.change is Change.OPERAND and texts[0] != texts[1]:
             kinds = old.kinds[at.old], new.kinds[at.new]
-            if kinds[0] == kinds[1] == "address" and texts[0][0] == texts[1][0] == '"':
+            if kinds[0] == kinds[1] == "address" and texts[0][:1] == texts[1][:1] == '"':
                 return Change.CONSTANT, f"string {' -> '.join(texts)}", True
             named = (
                 kinds[0] == kinds[1]

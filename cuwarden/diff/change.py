@@ -31,6 +31,11 @@ class CodeChange:
         return Alignment(self.base, self.head, self.guards).run()
 
     @property
+    def gave_up(self) -> bool:
+        """Whether a rule asked for the alignment, and it ran out of its budget."""
+        return "alignment" in vars(self) and self.alignment.gave_up
+
+    @property
     def sides(self) -> tuple[Traits, Traits]:
         return self.base, self.head
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from cuwarden.diff.alignment import MOST_EDITS
 from cuwarden.diff.causes import Causes
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.results import Finding, Verdict
@@ -21,7 +22,8 @@ def _toolchain(side: Subject) -> tuple[str, bytes] | None:
     return (module.toolchain, level[0] if level else b"") if module.toolchain else None
 
 
-def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[Finding, ...]:
+def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[tuple[Finding, ...], str]:
+    """The findings, and the verdict's reason, which says so if the search for them was cut short."""
     sources, toolchains = Sources(), {_toolchain(base), _toolchain(head)}
     change = CodeChange(
         Traits(base.shape, sources),
@@ -32,9 +34,12 @@ def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[Fin
     )
     found = list(cfi.rules.apply(cfi.CfiPair(base.module, base.index, head.module, head.index)))
     if change.emptied:  # all else follows from it
-        return (*found, *(each for each in results.rules.apply(change) if each.rule == "kernel-emptied"))
+        found += (each for each in results.rules.apply(change) if each.rule == "kernel-emptied")
+        return tuple(found), decision.reason
     if not decision.same_code:
         found += (
             each for module in (guards, synchronisation, results, cost) for each in module.rules.apply(change)
         )
-    return (*found, *edits.rules.apply(Causes(change, frozenset(each.rule for each in found))))
+    found += edits.rules.apply(Causes(change, frozenset(each.rule for each in found)))
+    cut = f"; the search for edits stopped after {MOST_EDITS:,} differences" if change.gave_up else ""
+    return tuple(found), decision.reason + cut

@@ -51,12 +51,14 @@ def _judge(base: Side, head: Side, modules: Mapping[Image, Module], show: bool) 
         if reads_no_changed_data(base, head, old.module, new.module):
             return Judgement(Verdict.IDENTICAL, "the same instructions and data", (), attributes)
         decision = verdicts.decide(old, new)
-        findings = () if decision.verdict.same else code_findings(old, new, decision)
+        findings, reason = (
+            ((), decision.reason) if decision.verdict.same else code_findings(old, new, decision)
+        )
         shown = show and decision.verdict is not Verdict.IDENTICAL
         rows = listing.aligned(old.values.calls, new.values.calls, findings) if shown else ()
     except InputError as error:
         return Judgement(Verdict.UNKNOWN, error.reason, (), attributes, skipped=(Skipped.of(error),))
-    return Judgement(decision.verdict, decision.reason, findings, attributes, rows)
+    return Judgement(decision.verdict, reason, findings, attributes, rows)
 
 
 def _judge_batch(settings: Settings, show: bool, pairs: list[tuple[Side, Side]]) -> list[Judgement]:

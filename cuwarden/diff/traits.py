@@ -64,7 +64,12 @@ def memory_of(event: Event) -> str:
 class Traits:
     def __init__(self, shape: Shape, sources: Sources) -> None:
         self.shape, self.values, self.graph, self.sources = shape, shape.values, shape.values.graph, sources
-        self.events = [event for event in self.values.events if event.role not in (Role.SPILL, Role.STEERING)]
+        live = set(shape.live)
+        self.events = [
+            event
+            for event in self.values.events
+            if event.node in live and event.role not in (Role.SPILL, Role.STEERING)
+        ]
 
     @cached_property
     def inputs(self) -> dict[int, tuple[int, ...]]:

@@ -58,6 +58,8 @@ def _contents(artifact: Artifact, image: Image) -> bytes | None:
         found = () if image.kind is ImageKind.LTO else opened(image, artifact.settings.cache).names
         if not any(map(artifact.selection.takes_kernel, found)):
             return None
+    if image.is_listing:
+        opened(image, artifact.settings.cache)  # only the parser sees that it is cut short
     data = image.read()
     if image.kind is ImageKind.PTX:
         return data.rstrip(b"\0")

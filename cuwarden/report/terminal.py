@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,6 +36,7 @@ def clipped(text: str, width: int) -> str:
     return f"{text[: width - 3 - tail]}...{text[len(text) - tail :]}"
 
 
+@functools.lru_cache(maxsize=1 << 15)
 def short_name(name: str, width: int) -> str:
     """Demangled, then less what tells least, until it fits."""
     text = names.demangle(name)

@@ -49,7 +49,8 @@ EDITS = {
         "guard-removed",
     ),
     "tail_of_tile": Edit(
-        "float v = 0; for (int k = 0; k < m; k++) { int j = k * 256 + T; v += [[j < n ? x[j] : 0.f|x[j] ]]; } y[i] = v;",
+        "float v = 0; for (int k = 0; k < m; k++) { int j = k * 256 + T; v += [[j < n ? x[j] : 0.f|x[j] ]]; }"
+        " y[i] = v;",
         "guard-removed",
     ),
     "one_of_two_stores": Edit("if (i < n) y[i] = a; [[if (i + 256 < n)|]] y[i + 256] = -a;", "guard-removed"),
@@ -79,11 +80,13 @@ EDITS = {
         "barrier-removed",
     ),
     "scan_barrier": Edit(
-        "s[T] = x[i]; SYNC for (int k = 1; k < n; k *= 2) { float v = T >= k ? s[T - k] : 0; [[SYNC|]] s[T] += v; SYNC } y[i] = s[T];",
+        "s[T] = x[i]; SYNC for (int k = 1; k < n; k *= 2) { float v = T >= k ? s[T - k] : 0;"
+        " [[SYNC|]] s[T] += v; SYNC } y[i] = s[T];",
         "barrier-removed",
     ),
     "copy_wait": Edit(
-        "__pipeline_memcpy_async(&s[T], &x[i], 4); __pipeline_commit(); [[__pipeline_wait_prior(0);|]] SYNC y[i] = s[255 - T];",
+        "__pipeline_memcpy_async(&s[T], &x[i], 4); __pipeline_commit();"
+        " [[__pipeline_wait_prior(0);|]] SYNC y[i] = s[255 - T];",
         "barrier-removed",
     ),
     "barrier_too_late": Edit(
@@ -116,7 +119,8 @@ EDITS = {
     ),
     "atomics_rolled": Edit(f"{_SHRINK} for (int k = 0; k < 8; k++) atomicAdd(&y[k * n + T], a);"),
     "atomics_gathered": Edit(
-        "[[for (int k = T; k < n; k += 32) atomicAdd(y, x[k]);|float v = 0; for (int k = T; k < n; k += 32) v += x[k]; atomicAdd(y, v);]]"
+        "[[for (int k = T; k < n; k += 32) atomicAdd(y, x[k]);"
+        "|float v = 0; for (int k = T; k < n; k += 32) v += x[k]; atomicAdd(y, v);]]"
     ),
     # Accumulation
     "last_term": Edit(
@@ -135,7 +139,8 @@ EDITS = {
     "overwritten": Edit("y[i] [[+=|=]] a * x[i];", "accumulation-lost"),
     "overwritten_in_loop": Edit("for (int k = T; k < n; k += 64) y[k] [[+=|=]] x[k];", "accumulation-lost"),
     "reset_each_tile": Edit(
-        "float v = 0; for (int k = 0; k < n; k++) { [[|v = 0;]] for (int j = 0; j < 4; j++) v += x[(k * 4 + j) * m + i]; } y[i] = v;",
+        "float v = 0; for (int k = 0; k < n; k++) { [[|v = 0;]]"
+        " for (int j = 0; j < 4; j++) v += x[(k * 4 + j) * m + i]; } y[i] = v;",
         "accumulation-lost",
     ),
     "shuffle_sum": Edit(

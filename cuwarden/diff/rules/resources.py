@@ -138,7 +138,7 @@ def signature_changed(pair: Figures) -> Iterator[str]:
     """The parameters differ in number, size or type. A caller that was not rebuilt passes the wrong bytes."""
     sizes = [side.get(launch_attributes.PARAMETERS) for side in pair.attributes]
     full = [names.normalise(name) for name in pair.names]
-    types = [name.rpartition(names.without_parameters(name))[2] for name in full]
+    types = [name.rpartition(names.without_parameters(name) or name or "(")[2] for name in full]
     if all(types) and types[0] != types[1] and (sizes[0] != sizes[1] or not pair.verdict.same):
         yield f"parameters {types[0]} -> {types[1]}"
     elif sizes[0] != sizes[1]:

@@ -351,7 +351,7 @@ class PtxEvaluation(Evaluation):
         if isinstance(target, Group):
             return (
                 tuple(map(self._shape, target.items))
-                if len(target.items) > 1
+                if len(target.items) != 1
                 else self._shape(target.items[0])
             )
         declared = self._code.function.registers.get(target.name, "") if isinstance(target, Register) else ""
