@@ -278,6 +278,8 @@ def test_virtual_bases_member_pointers_and_alloca(arch, mode):
     assert any({"A::~A", "virtual thunk to D::~D"} <= each for each in calls)
     grow = one(result, "return", "grow")
     assert (targets(grow), grow.exposure, grow.hazards) == ({"grow", "k"}, "stack", ("indexed-frame",))
+    # On sm_80 it starts at 0x1000, and some bytes of a vtable read as that number.
+    assert len(one(result, "return", "curve").targets) == 2
 
 
 def test_a_return_address_that_the_caller_spills_is_on_the_stack():

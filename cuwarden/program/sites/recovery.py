@@ -36,6 +36,7 @@ UNMODELLED = frozenset(
 _MAYBE_DYNAMIC = words.TRANSFERS - {words.BRA, words.BRA_UNIFORM, words.EXIT, words.BPT} | UNMODELLED
 _KINDS = {TransferKind.RETURN: SiteKind.RETURN, TransferKind.CALL: SiteKind.CALL}
 _NO_DECREMENT = 86
+_RETURN_ADDRESS = "R20"
 _UNLINKED = "the object is not linked, so other objects can add {}; audit the linked binary"
 _NO_DATA = "the listing lacks the symbols and data that show {}; audit the cubin"
 
@@ -294,10 +295,25 @@ class Recovery:
                     if function not in reached:
                         continue
                 if transfer.kind is TransferKind.CALL:
-                    yield function, call, register
+                    if transfer.callees is not None or not self._other_convention(call, register):
+                        yield function, call, register
                 elif (jumper := (program.owner(call), register)) not in seen:
                     seen.add(jumper)
                     pending.append(jumper)
+
+    def _other_convention(self, call: Place, register: str | None) -> bool:
+        """Whether an indirect call leaves its return address where this callee does not look for it.
+
+        A clone is a candidate as soon as some number equals its offset, and that may be chance.
+        """
+        if register is None or register == _RETURN_ADDRESS or slot_offset(register) is not None:
+            return False
+        resume = self.program.paths(call.section).resume(call.offset)
+        usual, own = (
+            {term.low for term in self._values.value(call, each).terms if term.base is None and not term.span}
+            for each in (_RETURN_ADDRESS, register)
+        )
+        return usual == {resume} and resume not in own
 
     def _is_unnamed(self, function: Place) -> bool:
         """Without relocations and symbols, a listing shows neither absolute calls nor what pointers reach."""
