@@ -19,6 +19,7 @@ MAX_IMAGE_BYTES = 2 << 30
 
 _LZ4_MAX_RATIO = 255  # one length byte stands for at most 255 bytes
 _MAX_RATIO, _RATIO_FROM = 1000, 256 << 20  # code shrinks by 5 to 50; a run of zeros by 30,000
+_AT_ONCE = 32 << 20
 _CHUNK = 16 << 20
 
 
@@ -85,10 +86,12 @@ class Payload:
     def _zstd(self, where: str) -> bytes:
         import zstandard
 
-        # Streamed, so that memory follows what really unpacks and not what a header claims.
+        # A large one is streamed, so that memory follows what really unpacks and not what a header claims.
         unpacked, left = io.BytesIO(), self.size + 1
         try:
             with zstandard.ZstdDecompressor().stream_reader(self.stored) as reader:
+                if self.size <= _AT_ONCE:
+                    return reader.read(left)
                 while left and (chunk := reader.read(min(left, _CHUNK))):
                     left -= unpacked.write(chunk)
         except zstandard.ZstdError as error:

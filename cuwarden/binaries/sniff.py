@@ -70,7 +70,9 @@ _ENCODINGS = (
 def decode(data: Buffer) -> str:
     """Text as editors and shells save it: UTF-8 or UTF-16, with byte-order marks, CRLF, CR or trailing NULs."""
     encoding = next((name for opening, name in _ENCODINGS if opening.match(data)), "utf-8-sig")
-    text = str(data, encoding, "replace").rstrip("\0").replace("\r\n", "\n").replace("\r", "\n")
+    text = str(data, encoding, "replace").rstrip("\0")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.replace("\n\ufeff", "\n")  # files joined end to end each bring their mark
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import re
 from collections.abc import Iterator
@@ -93,18 +94,21 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
     arch = target_arch(head[3])
     if not arch:
         raise error(f"{head[3]!r} is not an architecture such as sm_90", head.start(3))
-    if second := _VERSION.search(masked, head.end()):
+    if second := next(_matches(_VERSION, ".version", masked, head.end()), None):
         raise error("a second module starts here", second.start())
-    for later in _LATER_TARGET.finditer(masked):
+    for later in _matches(_LATER_TARGET, ".target", masked):
         arch = max([arch, *filter(None, (target_arch(word.strip()) for word in later[1].split(",")))])
 
     kernels: dict[str, None] = {}
     promised: dict[str, int] = {}
-    position = depth = 0
-    while found := _FUNCTION.search(masked, position):
-        depth += masked.count("{", position, found.start()) - masked.count("}", position, found.start())
+    position = counted = depth = 0
+    functions = (_matches(_FUNCTION, word, masked) for word in (".entry", ".func"))
+    for found in heapq.merge(*functions, key=re.Match.start):
+        if found.start() < position:
+            continue
+        depth += _opened(masked, counted, found.start())
+        counted = found.start()
         if depth:
-            position = found.end()
             continue
         position = _signature_end(masked, found.end())
         defined = masked.startswith("{", position)
@@ -122,7 +126,8 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
             kernels[name[1]] = None
         elif not external:
             promised[name[1]] = found.start()
-    if masked.count("{") != masked.count("}") or masked.count('"') % 2 or "/*" in masked:
+    unclosed = ('"' in masked and masked.count('"') % 2) or ("/" in masked and "/*" in masked)
+    if depth + _opened(masked, counted, len(masked)) or unclosed:
         reason = "a brace, string or comment is left open or closed twice; is the file cut short?"
         raise error(reason, len(text.rstrip()))
     if not _ENDING.fullmatch(masked, max(masked.rfind("}"), masked.rfind(";")) + 1):
@@ -133,6 +138,18 @@ def outline(text: str, where: str, first_line: int = 1) -> Outline:
         if kernel not in kernels:
             raise error(f"the kernel {kernel} has no body; is the file cut short?", position)
     return Outline(arch, (int(head[1]), int(head[2])), tuple(kernels))
+
+
+def _matches(pattern: re.Pattern[str], word: str, text: str, start: int = 0) -> Iterator[re.Match[str]]:
+    """Of a pattern that starts with `word`. A plain search for that is faster, since PTX is full of dots."""
+    while (start := text.find(word, start)) >= 0:
+        if match := pattern.match(text, start):
+            yield match
+        start = match.end() if match else start + 1
+
+
+def _opened(text: str, start: int, end: int) -> int:
+    return text.count("{", start, end) - text.count("}", start, end)
 
 
 def mask(text: str) -> str:
