@@ -7,8 +7,7 @@ the totals agree with it, and an edit to integers only where little else differs
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,16 +16,17 @@ from cuwarden.diff.alignment import Change, Edit
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.data_changes import difference
 from cuwarden.diff.rules.catalogue import Hit
+from cuwarden.diff.totals import UNTYPED, Census, Sign, Totals
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMPARISONS, Site
-from cuwarden.diff.values.model import Role
 
 _FEW = 4
 """Distinct integer edits that may still be an edit to the source, and not another code generator's choices."""
 _MOST_REPORTED = 6
 _BARE_STEP = re.compile(r"(multiply|add|select|negation|comparison) (added|removed)|division added")
+_BEHAVIOUR = frozenset({"guard-removed", "barrier-removed", "fence-weakened", "atomic-lost"})
+_INPUT = re.compile(r"param\d+(?:\+\d+)?|\w+\.[xyz]")
 _RELATION = re.compile(r" [<>=!]=? ")
-_ENDS = ("select", "phi", "word", "pack")
 
 
 @dataclass(slots=True)
@@ -35,32 +35,6 @@ class _Cause:
     """It does not rest on integer arithmetic."""
     old: list[Site | None] = field(default_factory=list)
     new: list[Site | None] = field(default_factory=list)
-
-
-class _Census:
-    """A side's floating-point operations and constants."""
-
-    def __init__(self, side: Traits) -> None:
-        graph = side.graph
-        self.operations: dict[str, list[int]] = {}
-        self.constants: dict[str, list[int]] = {}
-        """By text with no sign, the nodes that use each."""
-        for node in side.shape.live:
-            width = phrases.float_width(graph, node) if graph.kinds[node] not in EVENTS else None
-            if width:
-                self.operations.setdefault(phrases.operation(graph, node), []).append(node)
-            for operand in side.inputs[node]:
-                value = graph.details[operand] if graph.kinds[operand] == "const" else 0
-                untyped = (
-                    graph.kinds[node] in _ENDS and isinstance(value, int) and phrases.looks_like_float(value)
-                )
-                if value and (
-                    (width in (32, 64) and graph.kinds[node] not in ("F2I", "cvt", "I2F")) or untyped
-                ):
-                    self.constants.setdefault(phrases.number(value, width or 32).lstrip("-"), []).append(node)
-
-    def count(self, name: str) -> int:
-        return len(self.operations.get(name, ()))
 
 
 class Causes:
@@ -77,8 +51,12 @@ class Causes:
                 yield Hit(text, self._base.evidence(cause.old), self._head.evidence(cause.new), max(count, 1))
 
     @cached_property
-    def _census(self) -> tuple[_Census, _Census]:
-        return _Census(self._base), _Census(self._head)
+    def totals(self) -> Totals:
+        return Totals(self._change)
+
+    @property
+    def _census(self) -> tuple[Census, Census]:
+        return self.totals.before, self.totals.after
 
     @cached_property
     def _found(self) -> dict[tuple[Change, str], _Cause]:
@@ -96,9 +74,12 @@ class Causes:
         doubtful = {
             (kind, text.rstrip("-0123456789> ")) for (kind, text), cause in found.items() if not cause.sure
         }
-        tidy = change.same_work or (
-            change.even and change.same_toolchain and "guard-removed" not in self._explained
+        # Accesses of another width have other offsets, but no other strides.
+        even = change.even or (
+            self._base.bytes_moved == self._head.bytes_moved
+            and all(text.startswith("factor") for _, text in doubtful)
         )
+        tidy = change.same_work or (even and change.same_toolchain and "guard-removed" not in self._explained)
         lone = len(doubtful) == 1 and all(
             kind in (Change.CONSTANT, Change.COMPARISON) for kind, _ in doubtful
         )
@@ -111,6 +92,7 @@ class Causes:
         if len(kept) > 2 * _MOST_REPORTED and not change.same_work:
             kept = {}
         kept = self._merged(kept)
+        kept = self._without_shifts(kept)
         self._add_totals(kept)
         if not kept and change.same_work and change.same_toolchain and not self._explained:
             kept = {
@@ -125,6 +107,12 @@ class Causes:
             # A function expands to several steps, which are no edits of their own.
             kept = {key: cause for key, cause in kept.items() if not _BARE_STEP.fullmatch(key[1])}
         return dict(list(kept.items())[:_MOST_REPORTED])
+
+    def _without_shifts(self, kept: dict[tuple[Change, str], _Cause]) -> dict[tuple[Change, str], _Cause]:
+        """With a step gone, what came before it lines up with the wrong operands."""
+        swaps = [key for key in kept if key[0] is Change.OPERAND]
+        shifted = len(swaps) > 1 and not self._change.same_work and len(swaps) < len(kept)
+        return {key: cause for key, cause in kept.items() if key not in swaps} if shifted else kept
 
     @staticmethod
     def _merged(kept: dict[tuple[Change, str], _Cause]) -> dict[tuple[Change, str], _Cause]:
@@ -163,7 +151,7 @@ class Causes:
                 borne_out,
             )
         if edit.change is Change.CONSTANT:
-            return (edit.change, edit.text, False) if edit.text else self._constant(edit)
+            return self._integer(edit) if edit.text else self._constant(edit)
         widths = [
             phrases.float_width(graph, node) or phrases.float_width(graph, user)
             for graph, node, user in ((old, at.old, at.old_user), (new, at.new, at.new_user))
@@ -189,7 +177,13 @@ class Causes:
                 borne_out &= self._own_constant(side, node, fewer) and name in ("multiply", "add")
             if is_float and not borne_out and not (self._change.same_work and self._change.same_toolchain):
                 return Change.UNCLEAR, " -> ".join(texts), False
-            return edit.change, f"{_step(side, node)} {'added' if is_added else 'removed'}", is_float
+            if name == "negation":  # PTX spells out what SASS has as a sign on an operand
+                return (
+                    Change.OPERATION,
+                    f"a sign changed: negation {'added' if is_added else 'removed'}",
+                    is_float,
+                )
+            return edit.change, f"{phrases.step(side, node)} {'added' if is_added else 'removed'}", is_float
         if edit.change in (Change.REMOVED, Change.ADDED):
             is_added = edit.change is Change.ADDED
             return edit.change, f"{edit.text} {'added to' if is_added else 'removed from'} a sum", False
@@ -202,6 +196,8 @@ class Causes:
                 f"operands of {'a subtraction' if names[0] == 'add' else names[0]} swapped{detail}",
                 self._change.even and self._change.same_toolchain,
             )
+        if edit.change is Change.OPERAND and (text := self._other_element(edit)):
+            return edit.change, text, self._change.even and self._change.same_toolchain
         if edit.change is Change.OPERAND and texts[0] != texts[1]:
             kinds = old.kinds[at.old], new.kinds[at.new]
             if kinds[0] == kinds[1] == "address" and texts[0][:1] == texts[1][:1] == '"':
@@ -222,6 +218,31 @@ class Causes:
         shown = " -> ".join(dict.fromkeys(site.instruction.statement.mnemonic for site in sites if site))
         return Change.UNCLEAR, edit.text or f"an operand of {shown} is another value", False
 
+    def _integer(self, edit: Edit) -> tuple[Change, str, bool]:
+        """A compiler moves offsets between addresses and counters, but not into what becomes a float."""
+        base, at = self._base, edit.at
+        converted = phrases.operation(base.graph, at.old_user) == "conversion" and not base.looping[at.old]
+        if not converted or not self._change.same_toolchain:
+            return edit.change, edit.text, False
+        texts = phrases.expression(base, at.old), phrases.expression(self._head, at.new)
+        return edit.change, " -> ".join(texts) if texts[0] != texts[1] else edit.text, True
+
+    def _other_element(self, edit: Edit) -> str:
+        """Of one vector load."""
+        parts = [
+            (side.exact[whole], side.graph.details[node])
+            for side, node in ((self._base, edit.at.old), (self._head, edit.at.new))
+            if side.graph.kinds[node] == "word"
+            and side.graph.kinds[whole := side.graph.operands[node][0]] == "load"
+        ]
+        match parts:
+            case [(one, (int(old), int(count))), (other, (int(new), int(also)))] if (one, count) == (
+                other,
+                also,
+            ):
+                return f"word {old} -> word {new} of {phrases.expression(self._base, edit.at.old)}"
+        return ""
+
     def _operation(self, edit: Edit, names: list[str], texts: list[str]) -> tuple[Change, str, bool]:
         old, (before, after) = self._base.graph, self._census
         sites = self._change.alignment.sites(edit)
@@ -235,7 +256,8 @@ class Causes:
         if old.kinds[edit.at.old] in ACCESSES or old.kinds[edit.at.old] in ("fence", "call"):
             # Width, cache and ordering have rules of their own.
             read_only = spellings[0] == re.sub(r"\.(nc|CONSTANT)\b", "", spellings[1])
-            plain = not read_only and not self._explained
+            resized = len({re.sub(r"\.(64|128|v\d)\b", "", each) for each in spellings}) == 1
+            plain = not read_only and not resized and not self._explained
             return (
                 edit.change,
                 " -> ".join(spellings) * plain,
@@ -261,7 +283,7 @@ class Causes:
         )
 
     @staticmethod
-    def _own_constant(side: Traits, node: int, other: _Census) -> bool:
+    def _own_constant(side: Traits, node: int, other: Census) -> bool:
         """Whether an operation has a constant that the other side uses nowhere."""
         graph = side.graph
         values = (graph.details[each] for each in side.inputs[node] if graph.kinds[each] == "const")
@@ -274,7 +296,7 @@ class Causes:
         base, at, (before, after) = self._base, edit.at, self._census
         values = [base.graph.details[at.old], self._head.graph.details[at.new]]
         user, width = base.graph.kinds[at.old_user], phrases.float_width(base.graph, at.old_user)
-        if width not in (32, 64) and user in (*_ENDS, "store", "filled"):
+        if width not in (32, 64) and user in (*UNTYPED, "store", "filled"):
             is_float = any(isinstance(each, int) and phrases.looks_like_float(each) for each in values)
             width = (
                 32
@@ -313,92 +335,31 @@ class Causes:
         return Change.CONSTANT, f"{label}: {texts[0]} -> {texts[1]}", width in (32, 64) and borne_out
 
     def _add_totals(self, kept: dict[tuple[Change, str], _Cause]) -> None:
-        """What the totals show by themselves, for where unrolling or a long expansion defeats the alignment."""
-        base, head, (before, after) = self._base, self._head, self._census
-        said = " ".join(text for _, text in kept)
+        totals, explained = self.totals, self._explained
 
-        def add(change: Change, text: str, old: list[int], new: list[int]) -> None:
-            kept[change, text] = _Cause(
-                True, [base.graph.sites[each] for each in old], [head.graph.sites[each] for each in new]
-            )
+        def add(signs: Iterable[Sign]) -> None:
+            kept.update(((each.change, each.text), _Cause(True, each.old, each.new)) for each in signs)
 
-        gone, come = (
-            [
-                name
-                for name in one.operations
-                if name in phrases.FUNCTIONS and name not in other.operations and name not in said
-            ]
-            for one, other in ((before, after), (after, before))
-        )
-        gone = [
-            name
-            for name in gone
-            if name not in ("absolute value", "min", "max")
-            or (self._change.same_toolchain and not come and len(gone) == 1)
-        ]
-        sizes = [sum(map(len, census.operations.values())) for census in (before, after)]
-        gone = (
-            gone if sizes[1] <= sizes[0] * 1.25 or not self._change.even else []
-        )  # else it was expanded in line
-        if len(gone) == len(come) == 1 and "absolute value" not in come:
-            add(
-                Change.OPERATION,
-                f"{gone[0]} -> {come[0]}",
-                before.operations[gone[0]],
-                after.operations[come[0]],
-            )
-        for name in gone if not come else ():
-            add(Change.REMOVED, f"{name} removed", before.operations[name], [])
-        lost, found = (
-            [text for text in one.constants if text not in other.constants]
-            for one, other in ((before, after), (after, before))
-        )
-        if (
-            not gone
-            and not come
-            and not any(cause.sure for cause in kept.values())
-            and len(lost) == 1
-            and not self._explained & {"fp64-introduced", "division-introduced"}
+        signs, other_functions = totals.functions(" ".join(text for _, text in kept))
+        add(signs)
+        if not (
+            other_functions
+            or any(cause.sure for cause in kept.values())
+            or explained & {"fp64-introduced", "division-introduced"}
         ):
-            users = before.constants[lost[0]]
-            if len(found) == 1:
-                add(Change.CONSTANT, f"{lost[0]} -> {found[0]}", users, after.constants[found[0]])
-            elif not found and base.graph.kinds[users[0]] in ("fmul", "fadd"):
-                add(Change.REMOVED, f"{_step(base, users[0])} removed", users, [])
-        if self._change.same_parameters and "atomic-lost" not in self._explained:
-            self._add_stores(kept)
-
-    def _add_stores(self, kept: dict[tuple[Change, str], _Cause]) -> None:
-        base, head = self._base, self._head
-        fewer, more = base.traffic - head.traffic, head.traffic - base.traffic
-        widths = [Counter(each.width for each in side.of_role(Role.STORE)).keys() for side in (base, head)]
-        only_stores = (
-            self._change.same_toolchain
-            and not more
-            and widths[1] <= widths[0]
-            and len(base.values.conditions) == len(head.values.conditions)
-        )
-        paired = {id(old) for old, _ in self._change.alignment.events}
-        for key, events in base.accesses.items():
-            places = {
-                head.exact[each.address] for each in head.accesses.get(key, ()) if each.address is not None
-            }
-            missing = [
-                each
-                for each in events
-                if id(each) not in paired and (each.address is None or base.exact[each.address] not in places)
-            ]
-            if key[0] is not Role.STORE or key[1] == "local" or not missing or not fewer[key[:2]]:
-                continue
-            written = any(other[0] is not Role.LOAD and other[2] & key[2] for other in head.accesses)
-            if (key[2] and not written) or (
-                only_stores
-                and not any(base.loop_depth(each.site) for each in events)
-                and len(missing) < len(events) / 2 + 1
-            ):
-                kept[Change.REMOVED, f"{phrases.target(base, key)} removed"] = _Cause(
-                    True, [each.site for each in missing]
-                )
+            add(totals.constant())
+        if self._change.same_parameters and "atomic-lost" not in explained:
+            add(totals.stores())
+        if explained & _BEHAVIOUR:
+            return
+        add(totals.loop())
+        add(totals.connective())
+        said = " ".join(text for kind, text in kept if kind is not Change.ADDED)
+        lost_an_effect = any(text.startswith(("store ", "loop ")) for _, text in kept)
+        if not lost_an_effect and set(totals.unused[0]).isdisjoint(_INPUT.findall(said)):
+            add(totals.inputs())
+        if all(kind is Change.ADDED for kind, _ in kept) and not explained:
+            add(totals.work())
 
     def data(self) -> Iterator[Hit]:
         base, head = self._base.values, self._head.values
@@ -416,14 +377,3 @@ def _is_loaded(side: Traits, node: int) -> bool:
     while side.graph.kinds[node] in ("word", "result"):
         node = side.graph.operands[node][0]
     return side.graph.kinds[node] == "load"
-
-
-def _step(side: Traits, node: int) -> str:
-    """`multiply by 0.5`, `square root`."""
-    graph, name = side.graph, phrases.operation(side.graph, node)
-    steady = [each for each in side.inputs[node] if not side.origins[each] & 1]
-    operands = steady if len(steady) == 1 else side.inputs[node] if name == "multiply" else ()
-    texts = [phrases.expression(side, each, phrases.float_width(graph, node), 1) for each in operands]
-    named = [text for text in texts if text != "x"] if len(side.inputs[node]) > 1 else []
-    joiner = {"multiply": "by", "division": "by", "add": "of"}.get(name, "with")
-    return f"{name} {joiner} {named[0]}" if len(named) == 1 else name

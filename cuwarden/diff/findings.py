@@ -23,7 +23,7 @@ def _toolchain(side: Subject) -> tuple[str, bytes] | None:
 
 
 def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[tuple[Finding, ...], str]:
-    """The findings, and the verdict's reason, which says so if the search for them was cut short."""
+    """The findings, and the verdict's reason, with what the search for them adds to it."""
     sources, toolchains = Sources(), {_toolchain(base), _toolchain(head)}
     change = CodeChange(
         Traits(base.shape, sources),
@@ -40,6 +40,10 @@ def code_findings(base: Subject, head: Subject, decision: Decision) -> tuple[tup
         found += (
             each for module in (guards, synchronisation, results, cost) for each in module.rules.apply(change)
         )
-    found += edits.rules.apply(Causes(change, frozenset(each.rule for each in found)))
+    causes = Causes(change, frozenset(each.rule for each in found))
+    found += edits.rules.apply(causes)
+    counts = (
+        causes.totals.summary() if decision.verdict is Verdict.STRUCTURAL and not change.reordered else ""
+    )
     cut = f"; the search for edits stopped after {MOST_EDITS:,} differences" if change.gave_up else ""
-    return tuple(found), decision.reason + cut
+    return tuple(found), decision.reason + f" ({counts})" * bool(counts) + cut

@@ -10,7 +10,7 @@ from functools import cached_property
 from cuwarden.cfg.dataflow import solve
 from cuwarden.cfg.flow import TransferKind
 from cuwarden.diff.traits import Traits, bits_of
-from cuwarden.diff.values.graph import MERGES
+from cuwarden.diff.values.graph import COMPARISONS, MERGES
 from cuwarden.diff.values.model import Event
 
 Literal = tuple[int, bool]
@@ -131,6 +131,39 @@ class Guards:
     def of_event(self, event: Event) -> int:
         """All the tests that have a say in whether it happens."""
         return self._by_block[event.site.block] | self.parts(event.guard)
+
+    def _fixed(self, node: int, holds: bool) -> int:
+        """Two bits for each comparison, of which one is set if the condition decides it."""
+        found = 0
+        for test, value in self.literals(node, holds):
+            if self._graph.kinds[test] in COMPARISONS and (part := self.parts(test)):
+                found |= 1 << 2 * (part.bit_length() - 1) + value
+        return found
+
+    @cached_property
+    def _fixed_by_block(self) -> list[int]:
+        values, masks = self._values, [-1] * len(self._values.places)
+
+        def update(number: int) -> list[int]:
+            cfg, block = values.places[number]
+            first, mask = number - block.id, -1 if block.id else 0
+            for each in block.predecessors:
+                condition = values.conditions.get(first + each)
+                two_ways = condition and len(cfg.blocks[each].successors) + bool(cfg.blocks[each].exit) == 2
+                taken = block.first != cfg.blocks[each].offsets.stop
+                mask &= masks[first + each] | (
+                    self._fixed(condition[0], taken) if condition and two_ways else 0
+                )
+            changed, masks[number] = mask != masks[number], mask
+            return [first + each for each in block.successors] if changed else []
+
+        solve(list(values.region_of), update)
+        return masks
+
+    def required(self, event: Event) -> list[Literal]:
+        """The comparisons that go one way whenever it happens."""
+        mask = max(self._fixed_by_block[event.site.block], 0) | self._fixed(event.guard, True)
+        return [(self._tests[bit // 2], bool(bit % 2)) for bit in bits_of(mask)]
 
     def nodes(self, mask: int) -> list[int]:
         return [self._tests[number] for number in bits_of(mask)]

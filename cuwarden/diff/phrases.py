@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Hashable
 
@@ -212,3 +213,16 @@ def reads_backwards(traits: Traits, node: int) -> bool:
 
     left, right = map(steadiness, traits.graph.operands[node])
     return left > right
+
+
+def step(traits: Traits, node: int) -> str:
+    """`multiply by 0.5`, `square root`."""
+    graph, name = traits.graph, operation(traits.graph, node)
+    steady = [each for each in traits.inputs[node] if not traits.origins[each] & 1]
+    operands = steady if len(steady) == 1 else traits.inputs[node] if name == "multiply" else ()
+    texts = [expression(traits, each, float_width(graph, node), 1) for each in operands]
+    named = (
+        [text for text in texts if not re.search(r"(?<![.\w])x\b", text)] if traits.inputs[node][1:] else []
+    )
+    joiner = {"multiply": "by", "division": "by", "add": "of"}.get(name, "with")
+    return f"{name} {joiner} {named[0]}" if len(named) == 1 else name

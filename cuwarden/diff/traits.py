@@ -176,6 +176,13 @@ class Traits:
         return Counter((event.role, memory_of(event)) for event in self.of_role(*ACCESSES))
 
     @cached_property
+    def bytes_moved(self) -> Counter[Key]:
+        """It changes with unrolling, and not with the width of accesses."""
+        return Counter(
+            {key: sum(each.width or 0 for each in events) for key, events in self.accesses.items()}
+        )
+
+    @cached_property
     def _hashes(self) -> tuple[list[int], list[int], list[bool]]:
         graph, size = self.graph, len(self.graph.kinds)
         exact, outline, looping = [0] * size, [0] * size, [False] * size

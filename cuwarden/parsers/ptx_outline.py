@@ -159,7 +159,7 @@ def mask(text: str) -> str:
     if "#" in text or "@@DWARF" in text:
         return _HIDDEN.sub(_masked, text)
     # `find` skips to the next quote or slash many times faster than a pattern with alternatives.
-    pieces, done, end = [], 0, len(text)
+    pieces, done, end = list[str](), 0, len(text)
     quote, slash, position = -1, -1, 0
     while True:
         if quote < position:

@@ -93,6 +93,11 @@ EDITS = {
         "s[T] = x[i]; [[SYNC|]] float v = s[255 - T]; [[|SYNC]] y[i] = v;", "barrier-moved"
     ),
     "barrier_under_test": Edit("s[T] = x[i]; [[|if (T < n)]] SYNC y[i] = s[255 - T];", "barrier-moved"),
+    "barrier_on_some_trips": Edit(
+        "ROLLED for (int k = n; k; k /= 2) { float v = s[T ^ k]; if (v > a) s[T] = v + x[k]; [[|if (k > 16)]] SYNC }"
+        " y[i] = s[T];",
+        "barrier-moved",
+    ),
     "barriers_unrolled": Edit(
         f"float v = 0; {_RUN} for (int k = 0; k < n; k++) {{ {_TILE} SYNC }} y[i] = v;",
         quiet="barrier-moved loop-work-increased",
@@ -156,6 +161,9 @@ EDITS = {
     ),
     "sum_to_register": Edit(
         "[[for (int k = 0; k < n; k++) y[i] += x[k];|float v = y[i]; for (int k = 0; k < n; k++) v += x[k]; y[i] = v;]]"
+    ),
+    "sparse_row_bound": Edit(
+        "float v = 0; for (int k = q[i]; k [[<|<=]] q[i + 1]; k++) v += x[k] * x[q[k] ]; y[i] = v;"
     ),
     "emptied": Edit("[[if (i < n) y[i] = x[i];|]]", "kernel-emptied"),
     "one_output_less": Edit("y[i] = a; [[q[i] = n;|]]", "operation-removed", says="store to param2"),
@@ -236,6 +244,33 @@ EDITS = {
     "absolute_dropped": Edit("y[i] = [[fabsf|]](x[i]) + a;", "operation-removed"),
     "shift_dropped": Edit("y[i] = __expf(x[i] [[- a|]]);", "operation-removed"),
     "offset_dropped": Edit("y[i] = x[i [[+ m|]] ];", "operation-removed"),
+    "input_dropped": Edit(
+        "for (int k = T; k < n; k += 32) y[k] = x[k] * a [[+ __int_as_float(q[k])|]];", "operation-removed"
+    ),
+    "gather_dropped": Edit(
+        "float v = 0; for (int k = T; k < n; k++) v += x[ [[q[k]|k]] ]; y[i] = v;",
+        "operation-removed",
+        says="param2 is no longer used",
+    ),
+    "wait_to_test": Edit(
+        "[[while|if]] (!*(volatile int*)q); y[i] = x[i];", "operation-removed", says="loop on"
+    ),
+    "stride_loop_to_test": Edit(
+        "[[for (; i < n; i += gridDim.x * blockDim.x)|if (i < n)]] y[i] = a * x[i];",
+        "operation-removed",
+        says="loop on",
+    ),
+    "one_trip_less": Edit(
+        "float v = 0; for (int k = 0; k < [[6|5]]; k++) v += x[k * m + i]; y[i] = v;", "operation-removed"
+    ),
+    "both_to_either": Edit(
+        "if (i < n [[&&|||]] blockIdx.y < m) y[i] = a;", "comparison-changed", says=" or "
+    ),
+    "other_component": Edit(
+        "float4 v = ((float4*)x)[i]; ((float4*)y)[i] = make_float4(v.x * v.z, v.y * a, v.[[z|y]] + a, v.w - a);",
+        "operand-changed",
+    ),
+    "sample_variance": Edit("y[i] = __fdividef(x[i], [[n|n - 1]]);", "constant-changed", says="param3 - 1"),
     "clamp_added": Edit("y[i] = [[x[i]|fminf(x[i], 6.f)]];", "operation-added", "operation-removed"),
     "other_axis": Edit("y[i] = x[threadIdx.[[x|y]] ];", "operand-changed", says="threadIdx.x -> threadIdx.y"),
     "other_array": Edit("q[i] = [[x|y]][i];", "operand-changed", says="param1 -> param0"),

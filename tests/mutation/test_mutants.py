@@ -16,7 +16,8 @@ SAMPLE = {
     "ptx": r"\.[589]\.sm_\d+\.ptx",
     "sass": r"\.(42\.sm_80|75\.sm_90|85\.sm_90|79\.sm_120)\.cubin",
 }
-EVERYTHING = {"ptx": r"\.ptx", "sass": r"\.sm_(80|90|120)\.cubin"}
+# cuRAND repeats its PTX for each architecture, and nvJPEG has it for sm_121.
+EVERYTHING = {"ptx": r"\.sm_(90|121)\.ptx", "sass": r"\.sm_(80|90|120)\.cubin"}
 isas = pytest.mark.parametrize("isa", MUTATORS)
 
 

@@ -142,7 +142,11 @@ def loop_work_increased(change: CodeChange) -> Iterator[Hit]:
                         [(key, old.work[key], new.work[key] / factor) for key in grown],
                     )
                 )
-        for key, was, now in min(excesses, key=lambda each: each[:2])[2][:1] if excesses else ():
+        least = min(excesses, key=lambda each: each[:2])[2] if excesses else []
+        # What another loop of the base does already is no new work: the loops were merged, or matched wrongly.
+        for key, was, now in [
+            each for each in least if each[1] or not any(old.work[each[0]] for old in before)
+        ][:1]:
             # Another compiler cuts loops up in other ways, so there a few bytes more mean nothing.
             if key not in said and (change.same_toolchain or now >= 2 * was > 0):
                 said.add(key)

@@ -11,7 +11,7 @@ from cuwarden.diff import phrases
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.results import Severity
 from cuwarden.diff.rules.catalogue import Hit, RuleSet
-from cuwarden.diff.traits import ACCESSES, Key, Traits
+from cuwarden.diff.traits import ACCESSES, DATA, Key, Traits
 from cuwarden.diff.values.graph import COMPARISONS
 from cuwarden.diff.values.model import Event, Role
 
@@ -81,7 +81,10 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
             )
             # An access that left its loop is free of the loop's tests and of the test for an empty loop.
             left = new_depth < depth or (_uniform(base, origins) and base.looping_test(origins))
-            hoisted = left and head.looping_test(missing)
+            polled = (
+                old.role is Role.LOAD and origins == base.sources.bit(DATA) and base.looping_test(origins)
+            )
+            hoisted = left and (polled or head.looping_test(missing))
             if not (
                 replaced or hoisted or (event.address is not None and _clamps(change, event.address, missing))
             ):

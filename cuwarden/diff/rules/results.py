@@ -63,13 +63,24 @@ def _builds_on_itself(side: Traits, fold: int, cycle: set[int]) -> bool:
     return False
 
 
+def _takes_in_values(side: Traits, fold: int, cycle: set[int]) -> bool:
+    """A counter may start from loaded data, as over a sparse row, but it adds none."""
+    data, graph = side.sources.bit(DATA), side.graph
+    is_counter = graph.kinds[fold] == "add" and not any(
+        side.origins[each] & data and graph.kinds[each] != "carry"
+        for each in side.value_inputs(fold)
+        if each not in cycle
+    )
+    return not is_counter
+
+
 def _accumulators(side: Traits) -> dict[str, list[list[int]]]:
     """The operations of each value that comes round a loop through a fold."""
     found: dict[str, list[list[int]]] = {}
     for cycle in _recurrences(side):
         folds: dict[str, list[int]] = {}
         for node in sorted(cycle):
-            if name := _fold(side, node):
+            if (name := _fold(side, node)) and _takes_in_values(side, node, cycle):
                 folds.setdefault(name, []).append(node)
         for name, operations in folds.items():
             if _builds_on_itself(side, operations[0], cycle):

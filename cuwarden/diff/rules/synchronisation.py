@@ -44,7 +44,7 @@ def _unseparated(side: Traits, fine: bool, numbers: dict[Signature, int]) -> dic
     steps: dict[int, list[int | None]] = {head: [] for head in values.regions}
     for head, region in values.regions.items():
         for event in region.events:
-            if event.role is Role.BARRIER:
+            if event.role is Role.BARRIER and event.guard == side.graph.true:
                 steps[head].append(None)
             elif event.role in ACCESSES and event.address is not None and memory_of(event) != "local":
                 signature = (*side.key(event), side.exact[event.address] if fine else None)
@@ -96,7 +96,10 @@ def _new_race(change: CodeChange, fine: bool) -> tuple[Event, Event] | None:
 
 
 def _race_text(side: Traits, race: tuple[Event, Event]) -> str:
-    return f"nothing separates a {race[0].role} from a later {phrases.target(side, side.key(race[1]))}"
+    article = "an" if race[0].role is Role.ATOMIC else "a"
+    return (
+        f"nothing separates {article} {race[0].role} from a later {phrases.target(side, side.key(race[1]))}"
+    )
 
 
 def _missing(change: CodeChange, ours: list[Event], theirs: list[Event]) -> list[Event]:
@@ -201,7 +204,8 @@ def barrier_moved(change: CodeChange) -> Iterator[Hit]:
         return
     if change.base.traffic[Role.STORE, "shared"] != change.head.traffic[Role.STORE, "shared"]:
         return
-    race = _new_race(change, fine=change.same_toolchain or change.reordered)
+    fine = change.same_toolchain or change.reordered
+    race = (_new_race(change, fine=True) if fine else None) or _new_race(change, fine=False)
     if race and (change.reordered or race[0].role != race[1].role):
         yield Hit(
             _race_text(change.head, race),
