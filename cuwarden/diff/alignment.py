@@ -9,13 +9,11 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import NamedTuple
 
 from cuwarden.diff import phrases
-from cuwarden.diff.guards import Guards, Literal
-from cuwarden.diff.likeness import Likeness
+from cuwarden.diff.condition_alignment import ALIKE, ConditionAlignment
+from cuwarden.diff.differences import Change, Edit, Step
+from cuwarden.diff.guards import Guards
 from cuwarden.diff.products import factors
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMMUTATIVE, COMPARISONS, MERGES, Site
@@ -44,38 +42,7 @@ _PLUMBING = (
 MOST_EDITS = 2_000
 _MOST_PARTNERS = 3
 _SEARCHED = 48
-_ALIKE = 0.7
 _CLEARLY = 0.4
-
-
-class Change(Enum):
-    CONSTANT = auto()
-    SCALED = auto()
-    """A product's constants come to something else."""
-    COMPARISON = auto()
-    OPERATION = auto()
-    REMOVED = auto()
-    ADDED = auto()
-    OPERAND = auto()
-    SWAPPED = auto()
-    UNCLEAR = auto()
-
-
-class Step(NamedTuple):
-    """Two nodes that stand in the same place, and the nodes that use them."""
-
-    old: int
-    new: int
-    old_user: int
-    new_user: int
-
-
-@dataclass(frozen=True, slots=True)
-class Edit:
-    change: Change
-    at: Step
-    text: str = ""
-    """Set where the words depend on more than the nodes."""
 
 
 def _rounding(detail: Hashable) -> Hashable:
@@ -87,32 +54,32 @@ def _rounding(detail: Hashable) -> Hashable:
     return detail[0], tuple(each for each in detail[1] if each != "rn")
 
 
-class Alignment(Likeness):
+class Alignment(ConditionAlignment):
     def __init__(self, base: Traits, head: Traits, guards: tuple[Guards, Guards]) -> None:
-        super().__init__(base, head)
-        self._guards = guards
-        self.edits: list[Edit] = []
+        super().__init__(base, head, guards)
         self.events: list[tuple[Event, Event]] = []
-        self._pending: list[Step] = []
         self._partners: dict[int, set[int]] = defaultdict(set)
-        self._compared: set[tuple[Literal, Literal]] = set()
-        self._choices: set[tuple[int, int]] = set()
 
     def run(self) -> Alignment:
         self.events = list(self._pair_events())
         for old, new in self.events:
             self._pending.append(Step(old.node, new.node, old.node, new.node))
             self._pair_guards(old, new)
-            while self._pending and len(self.edits) < MOST_EDITS:
-                step = self._pending.pop()
-                partners = self._partners[step.old]
-                shared = self._old.kinds[step.old] == "const" or self._old.kinds[step.old] in _NAMED
-                if not self._same(step.old, step.new) and (
-                    shared or (step.new not in partners and len(partners) < _MOST_PARTNERS)
-                ):
-                    partners.add(step.new)
-                    self._align(step)
+            self._drain()
+        self._pair_other_choices()
+        self._drain()
         return self
+
+    def _drain(self) -> None:
+        while self._pending and len(self.edits) < MOST_EDITS:
+            step = self._pending.pop()
+            partners = self._partners[step.old]
+            shared = self._old.kinds[step.old] == "const" or self._old.kinds[step.old] in _NAMED
+            if not self._same(step.old, step.new) and (
+                shared or (step.new not in partners and len(partners) < _MOST_PARTNERS)
+            ):
+                partners.add(step.new)
+                self._align(step)
 
     @property
     def gave_up(self) -> bool:
@@ -132,99 +99,6 @@ class Alignment(Likeness):
         return (self._old.sites[edit.at.old_user] if added else found[0]), (
             self._new.sites[edit.at.new_user] if removed else found[1]
         )
-
-    # Conditions
-
-    def _pair_guards(self, old: Event, new: Event) -> None:
-        before, after = self._guards
-        self._pair_literals(before.direct(old), after.direct(new), Step(0, 0, old.node, new.node))
-        blocks = [(old.site.block, new.site.block)]
-        while blocks:
-            pair = blocks.pop()
-            ours, theirs = (
-                guards.controls.get(block, []) for guards, block in zip(self._guards, pair, strict=True)
-            )
-            if pair in self._choices or len(ours) != len(theirs):
-                continue
-            self._choices.add(pair)
-            for (one, taken), (other, also) in zip(ours, theirs, strict=True):
-                conditions = self._base.values.conditions[one][0], self._head.values.conditions[other][0]
-                literals = (
-                    list(before.literals(conditions[0], taken)),
-                    list(after.literals(conditions[1], also)),
-                )
-                self._pair_literals(*literals, Step(0, 0, old.node, new.node))
-                blocks.append((one, other))
-
-    def _pair_literals(self, ours: list[Literal], theirs: list[Literal], users: Step) -> None:
-        ours, theirs = (
-            [each for each in side if each[0] in traits.inputs]
-            for side, traits in ((ours, self._base), (theirs, self._head))
-        )
-        for one, other in self._match([node for node, _ in ours], [node for node, _ in theirs]):
-            related = self._base.origins[ours[one][0]] == self._head.origins[theirs[other][0]]
-            if len(ours) == len(theirs) or (
-                related and self.likeness(ours[one][0], theirs[other][0]) > _ALIKE
-            ):
-                self._conditions(ours[one], theirs[other], users)
-
-    def _conditions(self, ours: Literal, theirs: Literal, users: Step) -> None:
-        if (ours, theirs) in self._compared:
-            return
-        self._compared.add((ours, theirs))
-        step = users._replace(old=ours[0], new=theirs[0])
-        if self._old.kinds[ours[0]] in COMPARISONS and self._new.kinds[theirs[0]] in COMPARISONS:
-            self._comparisons(step, ours[1], theirs[1])
-        elif ours[1] != theirs[1]:
-            inverted = self._base.exact[step.old] == self._head.exact[step.new]
-            self.edits.append(
-                Edit(Change.COMPARISON if inverted else Change.UNCLEAR, step, "a condition is inverted")
-            )
-        else:
-            self._pending.append(step)
-
-    def _comparisons(self, step: Step, holds: bool, also: bool) -> None:
-        ours, theirs = self._old.operands[step.old], self._new.operands[step.new]
-        straight, crossed = (sum(map(self.likeness, ours, order)) for order in (theirs, theirs[::-1]))
-        old, new = phrases.outcomes(self._old, step.old, holds), phrases.outcomes(self._new, step.new, also)
-        if flipped := crossed > straight:
-            theirs, new = theirs[::-1], phrases.mirrored(new)
-        sides = [Step(one, other, step.old, step.new) for one, other in zip(ours, theirs, strict=True)]
-        bounds = [
-            side for side in sides if None not in (self._old.value(side.old), self._new.value(side.new))
-        ]
-        differs = old != new
-        if bounds and not phrases.float_width(self._old, step.old) and {old, new}.isdisjoint((2, 5)):
-            # `i < 128` is `i <= 127`, and a compiler writes either. A bound that moves by one is an off-by-one.
-            if bounds[0] is sides[0]:
-                old, new = phrases.mirrored(old), phrases.mirrored(new)
-            limits = [
-                (graph.value(node) or 0) + (relation in (3, 4))
-                for graph, node, relation in (
-                    (self._old, bounds[0].old, old),
-                    (self._new, bounds[0].new, new),
-                )
-            ]
-            differs = (old & 1) != (new & 1) or abs(limits[0] - limits[1]) == 1
-            if abs(limits[0] - limits[1]) <= 1:
-                sides.remove(bounds[0])
-        types = [str(graph.details[node]) for graph, node in ((self._old, step.old), (self._new, step.new))]
-        retyped = types[0] != types[1] and self._old.kinds[step.old] == self._new.kinds[step.new]
-        if differs or retyped:
-            backwards = phrases.reads_backwards(self._base, step.old)
-            texts = [
-                phrases.condition(self._base, step.old, holds, backwards),
-                phrases.condition(self._head, step.new, also, backwards != flipped),
-            ]
-            if retyped:
-                texts = [f"{text} as {type_}" for text, type_ in zip(texts, types, strict=True)]
-            elif old ^ new == phrases.UNORDERED:
-                texts[bool(new & phrases.UNORDERED)] += " or NaN"
-            agree = max(straight, crossed) > 2 * _ALIKE
-            self.edits.append(Edit(Change.COMPARISON if agree else Change.UNCLEAR, step, " -> ".join(texts)))
-        self._pending += sides
-
-    # Values
 
     def _descend(self, step: Step, ours: Sequence[int], theirs: Sequence[int]) -> None:
         self._pending += (
@@ -324,7 +198,7 @@ class Alignment(Likeness):
             (ours.others[one], theirs.others[other]) for one, other in self._match(ours.others, theirs.others)
         ]
         if (
-            any(self.likeness(*pair) < _ALIKE - 0.15 for pair in pairs)
+            any(self.likeness(*pair) < ALIKE - 0.15 for pair in pairs)
             or not ours.constant
             or not theirs.constant
         ):
@@ -366,7 +240,7 @@ class Alignment(Likeness):
             return
         factors = [(ours.terms[one][1], theirs.terms[other][1]) for one, other in pairs]
         changed = [pair for pair in factors if pair[0] != pair[1]]
-        if changed and any(self.likeness(terms[0][one], terms[1][other]) < _ALIKE for one, other in pairs):
+        if changed and any(self.likeness(terms[0][one], terms[1][other]) < ALIKE for one, other in pairs):
             self.edits.append(Edit(Change.UNCLEAR, step))
             return
         flipped = [pair for pair in changed if not sum(pair) % (1 << ours.bits)]
@@ -454,7 +328,7 @@ class Alignment(Likeness):
         score, change, at, pairs = max(
             options, key=lambda option: option[0], default=(0, Change.UNCLEAR, step, [])
         )
-        if score < _ALIKE - 0.15:
+        if score < ALIKE - 0.15:
             simple = {self._old.kinds[step.old], self._new.kinds[step.new]} <= _NAMED | {
                 "const",
                 "load",

@@ -12,11 +12,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from cuwarden.diff import equivalence, phrases
-from cuwarden.diff.alignment import Change, Edit
+from cuwarden.diff.census import UNTYPED, Census
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.data_changes import difference
+from cuwarden.diff.differences import Change, Edit
 from cuwarden.diff.rules.catalogue import Hit
-from cuwarden.diff.totals import UNTYPED, Census, Sign, Totals
+from cuwarden.diff.totals import Sign, Totals
 from cuwarden.diff.traits import ACCESSES, EVENTS, Traits
 from cuwarden.diff.values.graph import COMPARISONS, Site
 
@@ -340,6 +341,10 @@ class Causes:
         def add(signs: Iterable[Sign]) -> None:
             kept.update(((each.change, each.text), _Cause(True, each.old, each.new)) for each in signs)
 
+        if narrower := list(totals.precision()):
+            kept.clear()  # conversions and other opcodes follow from it
+            add(narrower)
+            return
         signs, other_functions = totals.functions(" ".join(text for _, text in kept))
         add(signs)
         if not (
@@ -354,12 +359,20 @@ class Causes:
             return
         add(totals.loop())
         add(totals.connective())
+        if not kept:
+            add(totals.inversion())
         said = " ".join(text for kind, text in kept if kind is not Change.ADDED)
         lost_an_effect = any(text.startswith(("store ", "loop ")) for _, text in kept)
         if not lost_an_effect and set(totals.unused[0]).isdisjoint(_INPUT.findall(said)):
             add(totals.inputs())
         if all(kind is Change.ADDED for kind, _ in kept) and not explained:
-            add(totals.work())
+            add([*totals.work()] or totals.integers())
+        elif not self._change.same_work and not any(cause.sure for cause in kept.values()):
+            # With an integer step gone, a compiler regroups the rest, and the alignment may blame that.
+            for sign in totals.integers():
+                if sign.change is Change.REMOVED and any(name not in said for name in totals.lost_integers):
+                    kept.clear()
+                    add([sign])
 
     def data(self) -> Iterator[Hit]:
         base, head = self._base.values, self._head.values

@@ -165,6 +165,17 @@ class Guards:
         mask = max(self._fixed_by_block[event.site.block], 0) | self._fixed(event.guard, True)
         return [(self._tests[bit // 2], bool(bit % 2)) for bit in bits_of(mask)]
 
+    def arm_balance(self) -> dict[int, tuple[int, int]]:
+        """By its hash, each branch's test, and how many more instructions run where it holds than where not."""
+        values, found = self._values, dict[int, tuple[int, int]]()
+        for block, choices in self.controls.items():
+            for chooser, taken in choices:
+                for node, holds in self.literals(values.conditions[chooser][0], taken):
+                    if node in self._traits.inputs and self._graph.kinds[node] in COMPARISONS:
+                        key, size = self._traits.exact[node], len(values.places[block].block.offsets)
+                        found[key] = node, found.get(key, (0, 0))[1] + (size if holds else -size)
+        return found
+
     def nodes(self, mask: int) -> list[int]:
         return [self._tests[number] for number in bits_of(mask)]
 

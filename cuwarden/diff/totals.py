@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from cuwarden.diff import phrases
-from cuwarden.diff.alignment import Change
+from cuwarden.diff.census import ARITHMETIC, Census
 from cuwarden.diff.change import CodeChange
-from cuwarden.diff.traits import DATA, EVENTS, Traits, memory_of
+from cuwarden.diff.differences import Change
+from cuwarden.diff.traits import DATA
 from cuwarden.diff.values.graph import Site
 from cuwarden.diff.values.model import Role
 
-UNTYPED = ("select", "phi", "word", "pack")
-_GEOMETRY = ("threadIdx", "blockIdx", "blockDim", "gridDim")
-_ARITHMETIC = ("multiply", "add", "multiply-add", "tensor-core multiply")
+_FEW = 5
 _MOST_SUMMED_UP = 3
 _WRITES_TRIED = 16  # from each end
 
@@ -26,92 +26,6 @@ class Sign(NamedTuple):
     text: str
     old: list[Site | None]
     new: list[Site | None]
-
-
-class Census:
-    """A side's floating-point operations and constants, and what it reads."""
-
-    def __init__(self, side: Traits) -> None:
-        graph = side.graph
-        self.side = side
-        self.operations: dict[str, list[int]] = {}
-        self.constants: dict[str, list[int]] = {}
-        """By text with no sign, the nodes that use each."""
-        for node in side.shape.live:
-            width = phrases.float_width(graph, node) if graph.kinds[node] not in EVENTS else None
-            name = phrases.operation(graph, node) if width else ""
-            # The slow path of a division makes its NaN as the root of a constant.
-            if name and (
-                name != "square root" or any(graph.kinds[each] != "const" for each in side.inputs[node])
-            ):
-                self.operations.setdefault(name, []).append(node)
-            for operand in side.inputs[node]:
-                value = graph.details[operand] if graph.kinds[operand] == "const" else 0
-                untyped = (
-                    graph.kinds[node] in UNTYPED
-                    and isinstance(value, int)
-                    and phrases.looks_like_float(value)
-                )
-                if value and (
-                    (width in (32, 64) and graph.kinds[node] not in ("F2I", "cvt", "I2F")) or untyped
-                ):
-                    self.constants.setdefault(phrases.number(value, width or 32).lstrip("-"), []).append(node)
-
-    def count(self, name: str) -> int:
-        return len(self.operations.get(name, ()))
-
-    def sites(self, nodes: list[int]) -> list[Site | None]:
-        return [self.side.graph.sites[each] for each in nodes]
-
-    @cached_property
-    def users(self) -> dict[str, list[int]]:
-        """By name, the nodes that use each parameter, and each axis of the launch's geometry."""
-        side, graph, found = self.side, self.side.graph, dict[str, list[int]]()
-        for node in side.shape.live:
-            for operand in graph.operands[node]:
-                if parameter := side.parameter(operand):
-                    found.setdefault(phrases.source_name(parameter), []).append(node)
-                elif graph.kinds[operand] == "input" and str(graph.details[operand]).startswith(_GEOMETRY):
-                    found.setdefault(str(graph.details[operand]), []).append(node)
-        return found
-
-    @cached_property
-    def loop_tests(self) -> list[tuple[int, bool, Site]]:
-        """Those that can end a loop, and which way they go for it to run on."""
-        values, found = self.side.values, []
-        for cfg in values.calls.functions.values():
-            first = values.first_block[cfg.name]
-            innermost = {
-                block: inside for loop in cfg.loops for inside in [{*loop.blocks}] for block in inside
-            }
-            for number, inside in innermost.items():
-                block = cfg.blocks[number]
-                staying = [each for each in block.successors if each in inside]
-                if first + number in values.conditions and (
-                    block.exit or len(staying) < len(block.successors)
-                ):
-                    node, site = values.conditions[first + number]
-                    taken = any(cfg.blocks[each].first != block.offsets.stop for each in staying)
-                    if self.side.graph.kinds[node] == "not":
-                        node, taken = self.side.graph.operands[node][0], not taken
-                    found.append((node, taken, site))
-        return found
-
-    @cached_property
-    def loops(self) -> int:
-        return sum(len(cfg.loops) for cfg in self.side.values.calls.functions.values())
-
-    @cached_property
-    def tally(self) -> Counter[str]:
-        side = self.side
-        found = Counter({"loops": self.loops})
-        found.update(
-            f"{memory_of(event)} {event.role}s" if event.address is not None else f"{event.role}s"
-            for event in side.of_role(Role.LOAD, Role.STORE, Role.ATOMIC, Role.BARRIER, Role.FENCE, Role.CALL)
-        )
-        found["float operations"] = sum(map(len, self.operations.values()))
-        found["branches"] = len(side.values.conditions)
-        return found
 
 
 class Totals:
@@ -277,6 +191,21 @@ class Totals:
                     yield Sign(Change.COMPARISON, text, [pair[0].site], [pair[1].site])
                     return
 
+    def inversion(self) -> Iterator[Sign]:
+        """A branch on the same test whose long and short arms have changed places."""
+        change = self._change
+        old, new = (guards.arm_balance() for guards in change.guards) if change.same_work else ({}, {})
+        for key, (node, balance) in old.items():
+            other, now = new.get(key, (0, 0))
+            if abs(balance) > _FEW and abs(balance + now) <= abs(balance) / 4:
+                texts = (phrases.condition(change.base, node, holds) for holds in (balance > 0, balance < 0))
+                yield Sign(
+                    Change.COMPARISON,
+                    " -> ".join(texts),
+                    self.before.sites([node]),
+                    self.after.sites([other]),
+                )
+
     def work(self) -> Iterator[Sign]:
         """Somewhat less of it in the same loops, as when an unrolled one lost a trip."""
         change, before, after = self._change, self.before, self.after
@@ -288,13 +217,47 @@ class Totals:
                 text = f"{phrases.target(change.base, key)}: {old[key]} -> {new[key]} bytes"
                 yield Sign(Change.REMOVED, text, [each.site for each in events], [])
                 return
-        for name in _ARITHMETIC:
+        for name in ARITHMETIC:
             if before.count(name) / 2 < after.count(name) < before.count(name) and all(
                 after.count(each) <= before.count(each) for each in after.operations
             ):
                 text = f"{name}: {before.count(name)} -> {after.count(name)} times"
                 yield Sign(Change.REMOVED, text, before.sites(before.operations[name]), [])
                 return
+
+    @cached_property
+    def lost_integers(self) -> Counter[str]:
+        return self.before.integer_counts - self.after.integer_counts
+
+    def integers(self) -> Iterator[Sign]:
+        """A few operations on loaded data, where all else is as it was."""
+        change, sides = self._change, (self.before, self.after)
+        if not (change.same_toolchain and change.even and self._same_loops()):
+            return
+        gone, come = self.lost_integers, self.after.integer_counts - self.before.integer_counts
+
+        if gone and gone.total() + come.total() <= _FEW * math.gcd(*gone.values(), *come.values()):
+            sites = [
+                census.sites([node for name in names for node in census.integers[name]])
+                for census, names in zip(sides, (gone, come), strict=True)
+            ]
+            texts = [", ".join(sorted(each)) for each in (gone, come)]
+            kind, text = (
+                (Change.OPERATION, " -> ".join(texts)) if come else (Change.REMOVED, f"{texts[0]} removed")
+            )
+            yield Sign(kind, text, *sites)
+
+    def precision(self) -> Iterator[Sign]:
+        """Arithmetic in a narrower type that the base did none in."""
+        old, new = (census.arithmetic for census in (self.before, self.after))
+        for narrow in new.keys() - old.keys() if self._change.same_toolchain else ():
+            for wide in sorted(
+                each for each in old if each > narrow and len(new.get(each, ())) < len(old[each])
+            )[:1]:
+                text = f"arithmetic in {wide} bits -> {narrow} bits"
+                yield Sign(
+                    Change.OPERATION, text, self.before.sites(old[wide]), self.after.sites(new[narrow])
+                )
 
     def _same_loops(self) -> bool:
         def tests(census: Census) -> Counter[Hashable]:

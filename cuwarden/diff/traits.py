@@ -234,6 +234,13 @@ class Traits:
         """Whether `exact` leaves part of a value out."""
         return self._hashes[2]
 
+    def steps(self, node: int) -> Iterator[int]:
+        """The constants that a counter goes up or down by."""
+        for each in self.inputs[node] if self.graph.kinds[node] == "phi" else ():
+            for step in (self.graph.as_sum(each, bits) for bits in (32, 64)):
+                if step.terms == ((node, 1),) and step.constant:
+                    yield min(step.constant, (1 << step.bits) - step.constant)
+
     def looping_test(self, origins: int) -> bool:
         """Whether some loop's exit depends on all of these."""
         tests = (node for node, site in self.values.conditions.values() if self.loop_depth(site))

@@ -29,6 +29,7 @@ __constant__ double poly[4] = {1.0, 0.3, [[0.07|0.7]], 0.001};
 __constant__ int steps[4] = {1, 2, 3, 4};
 __device__ int limits[3] = {5, [[6|60]], 7};
 __device__ float gain, bias;
+__device__ __noinline__ float mac(float a, float b, float c) { return a * b + c; }
 """
 SIGNATURE = """extern "C" __global__ void {name}(float* y, const float* x, int* q, int n, int m, float a) {{
   __shared__ float s[256]; int i = blockIdx.x * blockDim.x + T;
@@ -63,6 +64,9 @@ EDITS = {
         "float v = x[i]; [[if (v > a) y[i] = v * v; else y[i] = a;|y[i] = v > a ? v * v : a;]]"
     ),
     "if_to_stride_loop": Edit("[[if (i < n)|for (; i < n; i += gridDim.x * blockDim.x)]] y[i] = a * x[i];"),
+    "other_shared_layout": Edit(
+        "[[if (T % 32 == 0) s[T / 32] = a;|s[T] = a;]] SYNC y[i] = s[m * [[1|32]] ];"
+    ),
     "guard_added": Edit("[[|if (i < n)]] y[i] = x[i];"),
     "guard_unrolled": Edit(
         f"{_RUN} for (int k = T; k < n; k += 64) if (q[k] > m) y[k] = x[k];", quiet="loop-work-increased"
@@ -87,6 +91,11 @@ EDITS = {
     "copy_wait": Edit(
         "__pipeline_memcpy_async(&s[T], &x[i], 4); __pipeline_commit();"
         " [[__pipeline_wait_prior(0);|]] SYNC y[i] = s[255 - T];",
+        "barrier-removed",
+    ),
+    "copy_commit": Edit(
+        "__pipeline_memcpy_async(&s[T], &x[i], 4); [[__pipeline_commit();|]]"
+        " __pipeline_wait_prior(0); SYNC y[i] = s[255 - T];",
         "barrier-removed",
     ),
     "barrier_too_late": Edit(
@@ -165,6 +174,11 @@ EDITS = {
     "sparse_row_bound": Edit(
         "float v = 0; for (int k = q[i]; k [[<|<=]] q[i + 1]; k++) v += x[k] * x[q[k] ]; y[i] = v;"
     ),
+    "sums_joined": Edit(
+        "float v = 0; int k = T; [[float w = 0; for (; k + 256 < n; k += 512) { v += x[k]; w += x[k + 256]; }"
+        " if (k < n) v += x[k]; v += w;|for (; k < n; k += 256) v += x[k];]] y[i] = v;"
+    ),
+    "sum_outlined": Edit("float v = 0; for (int k = 0; k < n; k++) v = [[fmaf|mac]](x[k], a, v); y[i] = v;"),
     "emptied": Edit("[[if (i < n) y[i] = x[i];|]]", "kernel-emptied"),
     "one_output_less": Edit("y[i] = a; [[q[i] = n;|]]", "operation-removed", says="store to param2"),
     # Cost
@@ -271,6 +285,24 @@ EDITS = {
         "operand-changed",
     ),
     "sample_variance": Edit("y[i] = __fdividef(x[i], [[n|n - 1]]);", "constant-changed", says="param3 - 1"),
+    "bound_of_a_branch": Edit(
+        "float v = x[i]; if (v > [[20.f|10.f]]) v = erff(v) * expm1f(v); y[i] = v;",
+        "constant-changed",
+        says="20.0 -> 10.0",
+    ),
+    "inverted_branch": Edit(
+        "float v = x[i]; if (i [[<|>=]] n) v = erff(v) * expm1f(v); y[i] = v;", "comparison-changed"
+    ),
+    "hash_step_dropped": Edit(
+        "unsigned v = q[i] * m; [[v ^= v >> 13;|]] v *= n; q[i] = v ^ v >> 16;",
+        "operation-removed",
+        says="xor",
+    ),
+    "narrower_sum": Edit(
+        "[[float|__half]] v = 0; for (int k = 0; k < n; k++) v += (decltype(v))((__half*)x)[k * m + i]; y[i] = v;",
+        "operation-changed",
+        says="32 bits -> 16 bits",
+    ),
     "clamp_added": Edit("y[i] = [[x[i]|fminf(x[i], 6.f)]];", "operation-added", "operation-removed"),
     "other_axis": Edit("y[i] = x[threadIdx.[[x|y]] ];", "operand-changed", says="threadIdx.x -> threadIdx.y"),
     "other_array": Edit("q[i] = [[x|y]][i];", "operand-changed", says="param1 -> param0"),

@@ -94,11 +94,8 @@ def _loops(side: Traits) -> list[_Loop]:
         if site and site.block in home and graph.kinds[node] in ("fadd", "fmul", "tensor"):
             home[site.block].work[_ARITHMETIC] += 1
         elif graph.kinds[node] == "phi" and (counted := loops.get(graph.details[graph.operands[node][0]])):
-            for step in (graph.as_sum(each, bits) for each in side.inputs[node] for bits in (32, 64)):
-                if step.terms == ((node, 1),) and step.constant:
-                    counted.stride = min(
-                        step.constant, (1 << step.bits) - step.constant, counted.stride or 1 << 64
-                    )
+            for step in side.steps(node):
+                counted.stride = min(step, counted.stride or step)
     return list({(frozenset(each.work.items()), each.stride): each for each in loops.values()}.values())
 
 
@@ -165,9 +162,8 @@ def _by_key(change: CodeChange, lost: Callable[[list[Event], list[Event]], str |
         places = ", ".join(place for place, _, _ in losses[:2]) + f" and {len(losses) - 2} more" * (
             len(losses) > 2
         )
-        yield Hit(
-            f"{places}: {text}", change.base.of_events(losses[0][1]), change.head.of_events(losses[0][2])
-        )
+        old, new = (sorted(events, key=lambda each: -(each.width or 0)) for events in losses[0][1:])
+        yield Hit(f"{places}: {text}", change.base.of_events(old), change.head.of_events(new))
 
 
 @rules.rule("access-narrowed", Severity.WARNING)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from cuwarden.diff.alignment import Change
 from cuwarden.diff.causes import Causes
+from cuwarden.diff.differences import Change
 from cuwarden.diff.results import Severity
 from cuwarden.diff.rules.catalogue import Hit, RuleSet
 
@@ -20,7 +20,8 @@ def constant_changed(causes: Causes) -> Iterator[Hit]:
 
 @rules.rule("comparison-changed", Severity.WARNING)
 def comparison_changed(causes: Causes) -> Iterator[Hit]:
-    """A test has another relation or signedness, or its bound moved by one. This is how an off-by-one looks."""
+    """A test has another relation or signedness, or its bound moved by one. This is how an off-by-one looks.
+    It is also raised where `&&` and `||` changed places."""
     return causes.of(Change.COMPARISON)
 
 
@@ -32,7 +33,8 @@ def operation_changed(causes: Causes) -> Iterator[Hit]:
 
 @rules.rule("operation-removed", Severity.WARNING)
 def operation_removed(causes: Causes) -> Iterator[Hit]:
-    """A step of the computation is gone, such as a factor, a square root or a store. It looks like an optimisation."""
+    """A step of the computation is gone, such as a factor, a square root, a store or a loop, or an input is no
+    longer used. It looks like an optimisation."""
     return causes.of(Change.REMOVED)
 
 

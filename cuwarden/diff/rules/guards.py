@@ -44,6 +44,20 @@ def _on_both_arms(change: CodeChange, events: list[Event]) -> int:
     return functools.reduce(operator.or_, map(change.guards[0].parts, both), 0)
 
 
+def _counterparts(change: CodeChange, key: Key) -> list[Event]:
+    """All of shared memory has one key, so there a store to a new place is another store."""
+    base, head = change.sides
+    if key[1] != "shared" or not change.same_toolchain:
+        return head.accesses[key]
+    ours = [each.address for each in base.accesses[key] if each.address is not None]
+    places, looping = {base.exact[each] for each in ours}, any(base.looping[each] for each in ours)
+    return [
+        each
+        for each in head.accesses[key]
+        if each.address is None or looping or head.looping[each.address] or head.exact[each.address] in places
+    ]
+
+
 def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) -> Iterator[Loss]:
     """A test that guards every access of a kind, where the head has such an access that nothing like it guards.
 
@@ -112,12 +126,16 @@ def _clamps(change: CodeChange, address: int, bound: int) -> bool:
 def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
     """Where the code is otherwise the same: an access whose tests are some, but not all, of what they were."""
     (before, after), (base, head) = change.guards, change.sides
+    counterparts = {
+        id(each) for key in base.accesses.keys() & head.accesses.keys() for each in _counterparts(change, key)
+    }
     for old, new in change.alignment.events:
         if (
             old.address is None
             or new.address is None
             or old.role not in ACCESSES
             or not _matters(base.key(old))
+            or (base.key(old)[1] == "shared" and id(new) not in counterparts)
         ):
             continue
         had, has = before.of_event(old), after.of_event(new)
@@ -177,7 +195,7 @@ def guard_removed(change: CodeChange) -> Iterator[Hit]:
         loss
         for key, events in base.accesses.items()
         if key in head.accesses and _matters(key)
-        for loss in _lost_by_kind(change, events, head.accesses[key])
+        for loss in _lost_by_kind(change, events, _counterparts(change, key))
     ]
     if not losses and change.even and change.same_toolchain:
         losses = list(_lost_one_by_one(change))

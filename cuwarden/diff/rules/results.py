@@ -145,6 +145,16 @@ def _updates(side: Traits, store: Event) -> int | None:
     return None
 
 
+def _steps(side: Traits) -> set[int]:
+    return {step for node in side.shape.live for step in side.steps(node)}
+
+
+def _calls_in_cycles(side: Traits) -> int:
+    return sum(
+        side.graph.kinds[node] in ("call", "returned") for cycle in _recurrences(side) for node in cycle
+    )
+
+
 def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
     base, head = change.sides
     before, after = map(_accumulators, change.sides)
@@ -165,6 +175,7 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
             alike = (
                 loops[0] == loops[1]
                 and change.same_toolchain
+                and _steps(head) <= _steps(base)
                 and change.base.traffic[Role.STORE, "global"] == change.head.traffic[Role.STORE, "global"]
             )
             per_trip = [max(map(len, side)) for side in (ours, theirs)]
@@ -176,6 +187,8 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
             len(head.of_role(Role.TENSOR)) and not base.of_role(Role.TENSOR)
         ):
             continue  # done by other means
+        elif _calls_in_cycles(head) > _calls_in_cycles(base):
+            continue  # done in a function, which on PTX hides it
         elif name == "sum" and any(
             _updates(head, store) for store in head.of_role(Role.STORE) if head.loop_depth(store.site)
         ):
@@ -224,7 +237,14 @@ def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
             max(terms[node] for store in events for node in side.inputs[store.node])
             for side, terms, events in zip(change.sides, counts, (stores, now), strict=True)
         )
-        if old >= _LONG_SUM and new <= 1 and max(counts[1]) < old / 2 and not _accumulators(head).get("sum"):
+        outlined = len(head.of_role(Role.CALL)) > len(base.of_role(Role.CALL))
+        if (
+            old >= _LONG_SUM
+            and new <= 1
+            and not outlined
+            and max(counts[1]) < old / 2
+            and not _accumulators(head).get("sum")
+        ):
             last = max(
                 (node for store in stores for node in base.inputs[store.node]), key=counts[0].__getitem__
             )

@@ -184,6 +184,11 @@ _OTHER_WAITS: list[tuple[str, Callable[[Event], bool], Callable[[Event], bool]]]
         lambda event: event.role is Role.COPY,
     ),
     (
+        "commits of copies",
+        lambda event: _mnemonic(event) in ("LDGDEPBAR", "cp.async.commit_group"),
+        lambda event: event.role is Role.COPY,
+    ),
+    (
         "tensor-core waits",
         lambda event: event.role is Role.WAIT and _on_tensors(event),
         lambda event: event.role is Role.TENSOR and _on_tensors(event),
