@@ -30,6 +30,8 @@ class Authentication(StrEnum):
     """Any of its function's call sites."""
     KEYED_TAG = "keyed-tag"
     """Also a register that must equal a value mixed from the address and a key."""
+    FRAME_TAG = "frame-tag"
+    """Also a tag saved beside the address, mixed from it, the stack pointer and a key."""
     REGISTER_COPY = "register-copy"
     """Also a copy of the address that never leaves registers."""
 

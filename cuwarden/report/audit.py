@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cuwarden.guard.results import IN_PROFILE, Audit, ImageAudit, Outcome, Site, coverage, summarise
 from cuwarden.isa.arch import Arch
 from cuwarden.program.sites.model import Hazard, SiteKind, Target
+from cuwarden.program.sites.pointers import own_name
 from cuwarden.report.ci_formats import ci_formats
 from cuwarden.report.documents import Document, document, source_line
 from cuwarden.report.terminal import Terminal, cell, clipped, plural, printable, short_name
@@ -78,7 +79,7 @@ def _tables(result: Audit, terminal: Terminal) -> Iterator[str]:
 
 def function_text(name: str) -> str:
     """A clone is shown without its kernel."""
-    return short_name(name.rpartition("$")[2] or name, _NAME_WIDTH)
+    return short_name(own_name(name) or name, _NAME_WIDTH)
 
 
 def target_text(target: Target, site: Site) -> str:
@@ -181,6 +182,7 @@ def site_document(site: Site) -> Document:
         "targets": [{"function": each.function, "offset": each.offset} for each in site.targets],
         "evidence": site.evidence,
         "reason": site.reason,
+        "authentication": site.authentication,
         "source": source_line(site.source),
     }
 

@@ -22,6 +22,7 @@ _PROTECTIONS = {
     Authentication.SET: "target set",
     Authentication.REGISTER_COPY: "target set and exact copy",
     Authentication.KEYED_TAG: "target set and keyed tag",
+    Authentication.FRAME_TAG: "target set and frame tag",
 }
 
 
@@ -93,7 +94,6 @@ def _document(result: Hardening, _: View) -> Document:
         | {
             "section": site.section,
             "moved_to": site.moved_to,
-            "authentication": site.authentication,
             "limitation": site.limitation,
         }
         for site in result.sites

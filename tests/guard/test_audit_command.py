@@ -1,3 +1,4 @@
+from cuwarden.report.audit import function_text
 from tests import nvidia
 from tests.guard.builds import CFI, build
 
@@ -48,3 +49,7 @@ def test_damage_beside_good_input(cli, tmp_path):
     ran = cli("audit", tmp_path, "--format", "json")
     assert (ran.code, ran.json["passed"], len(ran.json["sites"])) == (2, False, 1)
     assert "cut.cubin" in ran.err
+
+
+def test_a_specialised_copy_keeps_its_name():
+    assert function_text("_Z3useP1Bi$4") == function_text("$k$_Z3useP1Bi") == "use(B*, int)"

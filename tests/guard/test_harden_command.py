@@ -55,6 +55,8 @@ def test_json_ties_the_input_to_the_output(cli, plain, out):
     assert (found["command"], found["passed"], found["coverage"], found["skipped"]) == ("harden", True, 1, [])
     assert [site["offset"] for site in found["sites"]] == [site.offset for site in audit(plain).sites]
     assert [site["moved_to"] for site in found["sites"]] == [site.offset for site in audit(out).sites]
+    audited = cli("audit", out, "--format", "json").json["sites"]
+    assert {site["authentication"] for site in audited} == {None, "set"}
     (cost,), (before, after) = found["kernels"], (load(each).kernel().resources for each in (plain, out))
     assert (cost["registers"], cost["added_registers"]) == (
         before.registers,

@@ -41,7 +41,15 @@ class Hook:
     source: int
     """The register in which the return address arrives."""
     keeper: int
-    """The one that holds the copy, or the head of the chain."""
+    """The one that holds the copy, the head of the chain, or the frame's tag."""
+
+    @property
+    def key(self) -> tuple[Place, Authentication]:
+        return self.function, self.kind
+
+    @property
+    def is_tag(self) -> bool:
+        return self.kind is not Authentication.REGISTER_COPY
 
 
 @dataclass(frozen=True, slots=True)

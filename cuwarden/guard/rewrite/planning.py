@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cuwarden.binaries import elf
-from cuwarden.guard.results import Authentication, Outcome, Site
+from cuwarden.guard.results import Outcome, Site
 from cuwarden.guard.rewrite import encoding
 from cuwarden.guard.rewrite.model import Address, Hook, Options, Patch, UnsafeError
-from cuwarden.guard.rewrite.returns import Hooks, word_at
+from cuwarden.guard.rewrite.returns import Demoted, Hooks, word_at
 from cuwarden.guard.rewrite.scratch import Scratch
 from cuwarden.isa import word as words
 from cuwarden.program.sass_module import SassModule
@@ -87,7 +87,7 @@ def _patch(
     offsets, addresses = _allowed(module, site, word)
     pool, wanted = _Pool(scratch.registers(place, site.function, kept)), 2 if addresses else 1
     pointer = pool.take(2) if options.records else None
-    needs_value = options.records or (hook and hook.kind is Authentication.KEYED_TAG)
+    needs_value = options.records or (hook and hook.is_tag)
     value = pool.take(2 if options.count else 1) if needs_value else None
     target = (pool.take(), pool.take()) if is_uniform else (low, low + 1)
     predicates, saved = tuple(islice(scratch.predicates(place, site.function), wanted)), None
@@ -110,12 +110,12 @@ def plan(
     sites: Sequence[Site],
     options: Options,
     rejected: Mapping[Place, str],
-    demoted: Mapping[Place, str],
+    demoted: Demoted,
 ) -> Plan:
-    """`sites` are all the dynamic ones of an image. The `rejected` stay as they are; the `demoted` get only a set."""
-    refused, demoted = dict(rejected), {**demoted, **rejected}
+    """`sites` are all the dynamic ones of an image. The `rejected` stay as they are."""
+    refused = dict(rejected)
     while True:
-        returns = Hooks(module, scratch, sites, demoted)
+        returns = Hooks(module, scratch, sites, rejected, demoted)
         hooks, patches, failed = set(returns.hooks.values()), [], {}
         for site in sites:
             place = Place(site.section, site.offset)
@@ -129,7 +129,7 @@ def plan(
             except UnsafeError as error:
                 failed[place] = str(error)
         # A function is authenticated at all of its returns or at none, and a set alone may still fit.
-        lost = {place: reason for place, reason in failed.items() if place in returns.hooks}
+        lost = {returns.hooks[at].key: reason for at, reason in failed.items() if at in returns.hooks}
         if not lost:
             return Plan(patches, refused | failed, returns.reasons)
-        demoted |= lost
+        demoted = {**demoted, **lost}

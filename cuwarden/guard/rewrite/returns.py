@@ -13,14 +13,17 @@ from cuwarden.guard.rewrite.scratch import Scratch
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import prefetch
 from cuwarden.program.sass_module import SassModule
+from cuwarden.program.sites.definitions import is_callee_saved
 from cuwarden.program.sites.model import Exposure, Place, Precision, SiteKind
 from cuwarden.program.sites.origins import Tracer
 from cuwarden.program.sites.recovery import Recovery
 from cuwarden.program.sites.values import Evaluator
 
-_NEVER_RETURNS = frozenset({"__assertfail"})
 _LEPC = 0x34E
 _IMMOVABLE = words.TRANSFERS | words.PC_RELATIVE - {words.BSSY} | {_LEPC}
+
+Demoted = Mapping[tuple[Place, Authentication], str]
+"""Why a function cannot have this kind of authentication."""
 
 
 def word_at(module: SassModule, place: Place) -> int:
@@ -29,14 +32,20 @@ def word_at(module: SassModule, place: Place) -> int:
 
 
 def through_memory(site: Site) -> bool:
-    return site.kind is SiteKind.RETURN and site.exposure.rank >= Exposure.STACK.rank
+    """The check of a return that nothing calls lets no address pass, and needs no more."""
+    return site.kind is SiteKind.RETURN and site.exposure.rank >= Exposure.STACK.rank and bool(site.targets)
 
 
 class Hooks:
     """`hooks` has an entry for every return of each authenticated function, and `reasons` for the others."""
 
     def __init__(
-        self, module: SassModule, scratch: Scratch, sites: Sequence[Site], refused: Mapping[Place, str]
+        self,
+        module: SassModule,
+        scratch: Scratch,
+        sites: Sequence[Site],
+        refused: Mapping[Place, str],
+        demoted: Demoted,
     ) -> None:
         self.hooks: dict[Place, Hook] = {}
         self.reasons: dict[Place, str] = {}
@@ -51,6 +60,7 @@ class Hooks:
         self._values = Evaluator(self._tracer)
         self._callees: dict[Place, set[Place | None]] = {}
         self._keepers: dict[Place, int] = {}
+        self._named: dict[Place, set[int]] = {}
         self._returns: dict[Place, list[Place]] = defaultdict(list)
         for site in sites:
             if site.kind is SiteKind.RETURN:
@@ -63,7 +73,7 @@ class Hooks:
             try:
                 if reason := next((refused[each] for each in returns if each in refused), None):
                     raise UnsafeError(reason)
-                self.hooks |= dict.fromkeys(returns, self._hook(function, below))
+                self.hooks |= dict.fromkeys(returns, self._hook(function, below, demoted))
             except UnsafeError as error:
                 self.reasons |= dict.fromkeys(returns, str(error))
 
@@ -71,23 +81,13 @@ class Hooks:
         calls = (Place(function.section, each) for each in self._program.calls(function.section))
         return [each for each in calls if self._program.owner(each) == function]
 
-    def _reached_by(self, call: Place) -> list[Place | None]:
-        """None stands for code outside the image that comes back."""
-        transfer = self._program.paths(call.section).flow.transfers[call.offset]
-        if not transfer.dynamic:
-            return [] if set(transfer.callees or "?") <= _NEVER_RETURNS else self._program.callees(call)
-        site = self._recovery.site(call)
-        targets = (each for each in site.targets if each.function not in _NEVER_RETURNS)
-        found = [Place(each.section, each.offset) if each.section else None for each in targets]
-        return found + [None] * (site.precision not in (Precision.OWN, Precision.FIXED))
-
     def _below(self, root: Place) -> set[Place | None]:
         """All that can run while a function is active. The function is among them if it recurses."""
         order, seen = [root], set[Place | None]()
         for function in order:
             if function not in self._callees:
                 calls = self._calls(function)
-                self._callees[function] = {each for call in calls for each in self._reached_by(call)}
+                self._callees[function] = {each for call in calls for each in self._recovery.callees(call)}
             order += filter(None, self._callees[function] - seen)
             seen |= self._callees[function]
         return seen
@@ -120,47 +120,70 @@ class Hooks:
     def _require_spare_high_word(self, function: Place, source: int) -> None:
         pairs = {words.register_a(word_at(self._module, each)) for each in self._returns[function]}
         if (source, self._arrives_in(function, 1), pairs) != (tags.LOW, tags.HIGH, {tags.LOW}):
-            raise UnsafeError(
-                "its function recurses, and does not keep both words of the address for its return"
-            )
+            raise UnsafeError("its function does not keep both words of the address for its return")
         for call in self._calls(function):
-            returns = (each for callee in self._reached_by(call) if callee for each in self._returns[callee])
+            returns = (
+                each for callee in self._recovery.callees(call) if callee for each in self._returns[callee]
+            )
             if any(words.register_a(word_at(self._module, each)) == tags.LOW for each in returns):
                 origins = self._tracer.origins(call, f"R{tags.HIGH}", is_return=True)
                 if origins.entries and not origins.made:
-                    raise UnsafeError(
-                        "its function recurses, and hands the address's high word on to a callee"
-                    )
+                    raise UnsafeError("its function hands the address's high word on to a callee")
 
-    def _hook(self, function: Place, below: Mapping[Place, set[Place | None]]) -> Hook:
-        if None in below[function]:
-            raise UnsafeError(
-                "its function can call the driver or unknown code, which may spill any register"
+    def _registers_of(self, function: Place) -> set[int]:
+        if function not in self._named:
+            code = self._module.code(function.section)
+            runs = self._program.paths(function.section).extent(function.offset)
+            effects = (
+                code.effects(code.instructions[at]) for run in runs for at in run if at in code.instructions
             )
-        self._require_plain_entry(function)
+            names = {name for each in effects for name in each.uses | each.defs}
+            self._named[function] = {
+                int(name[1:]) for name in names if name[0] == "R" and name[1:].isdecimal()
+            }
+        return self._named[function]
+
+    def _keeper(self, function: Place, below: Mapping[Place, set[Place | None]]) -> int:
+        """A register that is free on entry, and that nothing overwrites until the function returns."""
+        inside = [each for each in below[function] | {function} if each]
+        # Functions come after those below them. The functions of one cycle may share a chain.
+        taken = {
+            self._keepers[each] for each in inside if each in self._keepers and function not in below[each]
+        }
+        taken.update(*map(self._registers_of, inside))
+        for number in self._scratch.registers(function, self._program.name(function), taken):
+            if None not in below[function] or is_callee_saved(f"R{number}"):
+                return number
+        raise UnsafeError("no register is spare within its kernel's register cap and launch bounds")
+
+    def _source(self, function: Place) -> int:
         source = self._arrives_in(function, 0)
         if source is None:
             raise UnsafeError(
                 "the address could not be followed back to one register at its function's entry"
             )
         for call in self._program.callers(function):
-            passed = function in self._reached_by(call) and self._values.value(call, f"R{source}")
+            passed = function in self._recovery.callees(call) and self._values.value(call, f"R{source}")
             guarded = self._program.reader(call.section).is_guarded(call.offset)
             if passed and passed.exposure is not Exposure.REGISTER and (passed.frames or not guarded):
                 raise UnsafeError("the address passes through memory before the call")
-        recursive = function in below[function]
-        if recursive:
-            self._require_spare_high_word(function, source)
-        # Functions come after those below them. The functions of one cycle may share a chain.
-        taken = {
-            self._keepers[each]
-            for each in below[function]
-            if each and each in self._keepers and function not in below[each]
-        }
-        keeper = next((each for each in self._scratch.unused(function.section) if each not in taken), None)
-        if keeper is None:
-            raise UnsafeError("no register is spare within its kernel's register cap and launch bounds")
-        self._keepers[function] = keeper
-        return Hook(
-            function, Authentication.KEYED_TAG if recursive else Authentication.REGISTER_COPY, source, keeper
-        )
+        return source
+
+    def _hook(self, function: Place, below: Mapping[Place, set[Place | None]], demoted: Demoted) -> Hook:
+        """The strongest that fits. A frame's tag needs no register of its own."""
+        self._require_plain_entry(function)
+        source, reasons = self._source(function), list[str]()
+        strong = Authentication.KEYED_TAG if function in below[function] else Authentication.REGISTER_COPY
+        for kind in (strong, Authentication.FRAME_TAG):
+            try:
+                if reason := demoted.get((function, kind)):
+                    raise UnsafeError(reason)
+                if kind is not Authentication.REGISTER_COPY:
+                    self._require_spare_high_word(function, source)
+                if kind is Authentication.FRAME_TAG:
+                    return Hook(function, kind, source, tags.HIGH)
+                self._keepers[function] = self._keeper(function, below)
+                return Hook(function, kind, source, self._keepers[function])
+            except UnsafeError as error:
+                reasons.append(str(error))
+        raise UnsafeError(", and ".join(dict.fromkeys(reasons)))

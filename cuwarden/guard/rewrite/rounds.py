@@ -9,7 +9,7 @@ from cuwarden.binaries.cubin import read_cubin
 from cuwarden.binaries.image import Image, Payload
 from cuwarden.errors import InputError
 from cuwarden.guard.audit import audit
-from cuwarden.guard.results import ImageAudit, Outcome, Site
+from cuwarden.guard.results import Authentication, ImageAudit, Outcome, Site
 from cuwarden.guard.rewrite import patching, planning
 from cuwarden.guard.rewrite.model import Options
 from cuwarden.guard.rewrite.results import HardenedSite, KernelCost
@@ -70,7 +70,7 @@ class _Rewrite:
     def __init__(self, module: SassModule, before: ImageAudit, job: Job) -> None:
         self.module, self._before, self._job, self._scratch = module, before, job, Scratch(module)
         self._rejected: dict[Place, str] = {}
-        self._demoted: dict[Place, str] = {}
+        self._demoted: dict[tuple[Place, Authentication], str] = {}
 
     def sections(self) -> set[int]:
         """Those whose text is needed."""
@@ -106,9 +106,14 @@ class _Rewrite:
                 reason = "the audit of the output did not confirm its check" + f": {site.reason}" * bool(
                     site.reason
                 )
-                (self._demoted if patch.hook else self._rejected)[patch.place] = reason
+                if patch.hook:
+                    self._demoted[patch.hook.key] = reason
+                else:
+                    self._rejected[patch.place] = reason
             elif patch.hook and site.authentication is not patch.hook.kind:
-                self._demoted[patch.place] = f"the audit of the output did not confirm its {patch.hook.kind}"
+                self._demoted[patch.hook.key] = (
+                    f"the audit of the output did not confirm its {patch.hook.kind}"
+                )
             else:
                 continue
             confirmed = False

@@ -79,10 +79,16 @@ class Appendix:
         self._open(entry, encoding.detour())
         if hook.kind is Authentication.REGISTER_COPY:
             self._emit(encoding.move(hook.keeper, hook.source))
-        else:  # the function saves the old head where it would save the address's high word
-            self._emit(encoding.move(tags.HIGH, hook.keeper), *tags.tag(hook.keeper, self._options.key))
+        else:  # the function saves the old head, or the tag itself, where it would save the address's high word
+            if hook.kind is Authentication.KEYED_TAG:
+                self._emit(encoding.move(tags.HIGH, hook.keeper))
+            self._tag(hook.keeper, hook)
         self._move(entry, first)
         self._branch(entry + words.SIZE)
+
+    def _tag(self, to: int, hook: Hook) -> None:
+        context = tags.HIGH if hook.kind is Authentication.KEYED_TAG else words.STACK_POINTER
+        self._emit(*tags.tag(to, self._options.key, context))
 
     def check(self, patch: Patch) -> None:
         missed, (low, high), hook = patch.predicates[0], patch.target, patch.hook
@@ -91,7 +97,7 @@ class Appendix:
             self._emit(encoding.save_predicates(patch.saved))
         if self._options.count:
             self._count(patch)
-        if hook and hook.kind is Authentication.KEYED_TAG:
+        if hook and hook.is_tag:
             self._untag(patch, hook)
         if words.is_uniform_form(patch.word):
             source = words.register_a(patch.word)
@@ -131,8 +137,10 @@ class Appendix:
     def _untag(self, patch: Patch, hook: Hook) -> None:
         """Leaves zero in `value` if the tag matches, pops the chain, and gives the address its high word back."""
         assert patch.value is not None
-        self._emit(*tags.tag(patch.value, self._options.key))
-        self._emit(encoding.xor(patch.value, patch.value, hook.keeper), encoding.move(hook.keeper, tags.HIGH))
+        self._tag(patch.value, hook)
+        self._emit(encoding.xor(patch.value, patch.value, hook.keeper))
+        if hook.kind is Authentication.KEYED_TAG:
+            self._emit(encoding.move(hook.keeper, tags.HIGH))
         restore, other = encoding.move_number(tags.HIGH, 0), patch.predicates[0]
         if not patch.addresses:
             self._emit(restore)

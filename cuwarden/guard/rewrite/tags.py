@@ -35,11 +35,11 @@ def round_keys(key: str | bytes | None) -> Key:
     return _KEY.unpack(hashlib.blake2b(secret, digest_size=_KEY.size, person=b"cuwarden tag").digest())
 
 
-def tag(to: int, key: Key) -> list[int]:
-    """Of the return pair and the thread's index."""
+def tag(to: int, key: Key, context: int) -> list[int]:
+    """Of the return address, the thread's index and one more register."""
     code = [encoding.read_special(to, encoding.TID_X), encoding.xor_number(to, to, key[0], LOW)]
     for number, (factor, part) in enumerate(zip(_FACTORS, key[1:], strict=True)):
-        code.append(encoding.multiply_add(to, to, factor, LOW if number % 2 else HIGH))
+        code.append(encoding.multiply_add(to, to, factor, LOW if number % 2 else context))
         code += [encoding.rotate(to, _ROTATION), encoding.xor_number(to, to, part)]
     return code
 
@@ -52,13 +52,13 @@ def rekeyed(cubin: Cubin, key: Key) -> bytes:
         found = code.find(needle, _FIRST_FACTOR_AT)
         while found >= 0:
             at, found = found - _FIRST_FACTOR_AT, code.find(needle, found + 1)
-            places = range(at, at + len(tag(0, key)) * words.SIZE, words.SIZE)
+            places = range(at, at + len(tag(0, key, 0)) * words.SIZE, words.SIZE)
             old = [int.from_bytes(code[place : place + words.SIZE], "little") for place in places]
             register, old_key = (
                 words.register_d(old[0]),
                 tuple(words.bits(each, 32, 32) for each in old[1::3]),
             )
-            pairs = zip(old, tag(register, old_key), strict=True)
+            pairs = zip(old, tag(register, old_key, words.bits(old[2], 64, 8)), strict=True)
             if not at % words.SIZE and not any((one ^ other) & words.OPERATION_MASK for one, other in pairs):
                 for place, part in zip(places[1::3], key, strict=True):
                     struct.pack_into("<I", data, start + place + 4, part)

@@ -151,8 +151,8 @@ class _Verifier:
         entry, interpreter = self._program.owner(site.place), self._interpreters[site.place.section]
         tags = (subject for claim, subject in shared if isinstance(subject, Tag))
         assert site.register
-        is_chained = any(interpreter.sets_tag(entry.offset, site.register, each) for each in tags)
-        return Authentication.KEYED_TAG if is_chained else Authentication.SET
+        kinds = (interpreter.tagging(entry.offset, site.register, each) for each in tags)
+        return min(filter(None, kinds), default=Authentication.SET)
 
 
 def _flaw(accepted: Mapping[Case, set[Target]], needed: set[Target], missed: frozenset[Case]) -> str | None:

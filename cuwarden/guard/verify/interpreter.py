@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from cuwarden.cfg.flow import TransferKind
+from cuwarden.guard.results import Authentication
 from cuwarden.guard.verify import facts
 from cuwarden.guard.verify.facts import NOTHING_KNOWN, TRUE, UNKNOWN, Claim, Condition, Fact
 from cuwarden.guard.verify.regions import RECORDING, Region, Regions
@@ -24,7 +25,7 @@ from cuwarden.isa.model import (
     RegisterKind,
     Symbol,
 )
-from cuwarden.program.sites.definitions import MASK, above
+from cuwarden.program.sites.definitions import MASK, STACK_POINTER, above
 from cuwarden.program.sites.model import Target
 
 _NOWHERE = -1
@@ -108,6 +109,7 @@ class Interpreter:
         self._regions, self._code, self._openings, self._resolve = regions, regions.code, openings, resolve
         self._low: Value | None = None
         self._high: Value | None = None
+        self._stack: Value = 0
         self._terms = Terms()
         self._from_low: set[Value] = set()
 
@@ -117,29 +119,35 @@ class Interpreter:
         self._from_low = set()
         last = self._run(region)
         self._low, self._high = last.value(register), last.value(above(register))
-        self._from_low = {self._low}
+        self._from_low, self._stack = {self._low}, last.value(STACK_POINTER)
         return Outcome(self._low, self._high, self._run(region).known)
 
-    def sets_tag(self, entry: int, register: str, tag: Tag) -> bool:
-        """Whether a function starts by computing the very tag that the last region tested.
+    def tagging(self, entry: int, register: str, tag: Tag) -> Authentication | None:
+        """How a function starts by computing the very tag that the last region tested, if it does.
 
-        It must be keyed, and chained: made from the return address and from the caller's tag, which takes the
-        place of the address's high word.
+        It must be keyed, and made from the return address and one more value. That is the caller's tag, which
+        takes the place of the address's high word; or else the stack pointer, and the tag itself takes that place.
         """
         assert self._low is not None
-        inputs, is_keyed = self._terms.inputs(tag.value, self._low)
+        inputs, is_keyed = self._terms.inputs(tag.value, self._low, self._stack)
         if not is_keyed or len(inputs) != 2 or self._low not in inputs:
-            return False
-        (older,) = inputs - {self._low}
-        state, offset = _State(_NOWHERE, {register: self._low, tag.register: older}), entry
+            return None
+        (context,) = inputs - {self._low}
+        if tag.register != above(register):
+            kind, origin, saved = Authentication.KEYED_TAG, tag.register, context
+        elif context == self._stack:
+            kind, origin, saved = Authentication.FRAME_TAG, STACK_POINTER, tag.value
+        else:
+            return None
+        state, offset = _State(_NOWHERE, {register: self._low, origin: context}), entry
         for _ in range(_LONGEST_PROLOGUE):
             onward = self._regions.onward(offset)
             if not onward or len(onward) > 1 or offset not in self._code.instructions:
                 break
             state, (offset,) = self._step(state, self._code.instructions[offset], False), onward
-            if (state.value(tag.register), state.value(above(register))) == (tag.value, older):
-                return True
-        return False
+            if (state.value(tag.register), state.value(above(register))) == (tag.value, saved):
+                return kind
+        return None
 
     def _run(self, region: Region) -> _State:
         arriving: dict[int, list[_State]] = defaultdict(list)

@@ -62,12 +62,12 @@ class Terms:
         self._operands[self._numbers[operation]] = tuple(operands)
         return self._numbers[operation]
 
-    def inputs(self, value: Value, leaf: Value) -> tuple[set[Value], bool]:
-        """The unknowns that a value is computed from, not looking inside `leaf`, and whether a key goes in."""
+    def inputs(self, value: Value, *leaves: Value) -> tuple[set[Value], bool]:
+        """The unknowns that a value is computed from, not looking inside `leaves`, and whether a key goes in."""
         order: list[Value | str] = [value]
         seen, unknowns = set(order), set[Value]()
         for each in order:
-            if each == leaf or isinstance(each, Opaque):
+            if each in leaves or isinstance(each, Opaque):
                 assert not isinstance(each, str)
                 unknowns.add(each)
             elif isinstance(each, Computed):

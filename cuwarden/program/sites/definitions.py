@@ -95,6 +95,14 @@ def above(register: str, distance: int = 1) -> str:
     return f"{prefix}{number + distance}"
 
 
+def is_callee_saved(register: str) -> bool:
+    """By the ABI: those that CUDA 13's code keeps across `printf` on all of sm_75, sm_80, sm_90 and sm_120."""
+    file, number = numbered(register)
+    if file != "R":
+        return 36 <= number < 40
+    return number == 1 or (number >= 16 and number not in (20, 21) and (number < 32 or number % 8 >= 4))
+
+
 class Reader(Protocol):
     """One code section, from its words or from its text."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from cuwarden.cfg.flow import TransferKind
@@ -16,7 +17,7 @@ from cuwarden.program.sites.definitions import (
     Load,
     Source,
     above,
-    numbered,
+    is_callee_saved,
     slot,
     slot_offset,
 )
@@ -45,15 +46,13 @@ class Origins:
         self.unknown, self.exposure = True, worst(self.exposure, exposure)
 
 
-def _is_callee_saved(register: str) -> bool:
-    """By the ABI, as seen in CUDA 13's code for sm_75 to sm_121. It is only a part of those that are."""
-    file, number = numbered(register)
-    return number in (1, 2) or 16 <= number < 20 or 22 <= number < 32 if file == "R" else 36 <= number < 40
-
-
 class Tracer:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    """`writing` gives the functions that may write a register while a call runs."""
+
+    def __init__(
+        self, program: Program, writing: Callable[[Place, str], set[Place | None]] | None = None
+    ) -> None:
+        self.program, self.writing = program, writing or program.writing
         self._frames: dict[Place, Frame] = {}
         self._found: dict[tuple[Place, Source, bool], Origins] = {}
 
@@ -191,10 +190,11 @@ class _Search:
         if slot_offset(register) is not None:
             if not self._is_return:
                 found.lose(Exposure.STACK)  # a callee may leave its result there
-        elif writing := program.writing(call, register):
+        elif writing := self._tracer.writing(call, register):
             transfer = program.paths(call.section).flow.transfers[call.offset]
             follows_abi = transfer.dynamic or program.reader(call.section).base(call.offset) is None
-            if not (self._is_return or (follows_abi and _is_callee_saved(register))):
+            is_kept = is_callee_saved(register) or register == "R2"  # where the compiler relies on that
+            if not (self._is_return or (follows_abi and is_kept)):
                 found.lose()
                 return
             found.exposure = worst(found.exposure, Exposure.STACK)

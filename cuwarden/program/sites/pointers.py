@@ -32,6 +32,7 @@ _ADDRESS_TAKEN, _INDIRECT_CALLERS = 0xFFFFFFFE, 0xFFFFFFFD  # the groups of `.nv
 _BUILTIN = re.compile(
     r"(?:(?:un)?signed|const|volatile|void|bool|char|short|int|long|float|double|[ ,*&()])*"
 )
+_COPY_NUMBER = re.compile(r"\$\d+$")
 _MEMBER = ("_ZN", "_ZZ", "_ZTh", "_ZTv", "_ZTc")
 
 Entry = Target | int
@@ -39,8 +40,8 @@ Entry = Target | int
 
 
 def own_name(function: str) -> str:
-    """A clone's name without its kernel's."""
-    return function.rpartition("$")[2].partition("#")[0]
+    """A clone's name without its kernel's, and without the number that `-rdc` gives a specialised copy."""
+    return _COPY_NUMBER.sub("", function.partition("#")[0]).rpartition("$")[2]
 
 
 def parameters(function: str) -> str | None:

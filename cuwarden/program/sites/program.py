@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cuwarden.program.sass_module import SassModule
 
 _LOCAL = 0
+Callees = Callable[[Place], list[Place | None]]
 
 
 class Candidates(NamedTuple):
@@ -45,7 +46,7 @@ class Program:
         self._callers: dict[int, dict[Place, list[Place]]] = {}
         self._extents: dict[Place, list[range]] = {}
         self._calls: dict[int, dict[int, list[int]]] = {}
-        self._writing: dict[tuple[Place, str], frozenset[Place | None]] = {}
+        self._writing: dict[tuple[Place, str, Callees], frozenset[Place | None]] = {}
 
     def reader(self, section: int) -> Reader:
         if section not in self._readers:
@@ -176,22 +177,22 @@ class Program:
                 found[self.paths(function.section).owner(offset)].append(offset)
         return self._calls[function.section].get(function.offset, [])
 
-    def writing(self, call: Place, register: str) -> set[Place | None]:
+    def writing(self, call: Place, register: str, callees: Callees | None = None) -> set[Place | None]:
         """The functions that may write a register while a call runs."""
-        found = set[Place | None]()
-        for callee in self.callees(call):
-            if callee and (callee, register) not in self._writing:
-                self._writing[callee, register] = self._writing_below(callee, register)
-            found |= self._writing[callee, register] if callee else {None}
+        found, callees = set[Place | None](), callees or self.callees
+        for callee in callees(call):
+            if callee and (callee, register, callees) not in self._writing:
+                self._writing[callee, register, callees] = self._writing_below(callee, register, callees)
+            found |= self._writing[callee, register, callees] if callee else {None}
         return found
 
-    def _writing_below(self, root: Place, register: str) -> frozenset[Place | None]:
+    def _writing_below(self, root: Place, register: str, callees: Callees) -> frozenset[Place | None]:
         order: list[Place | None] = [root]
         seen = set(order)
         for function in order:
             for offset in self._calls_in(function) if function else ():
                 assert function
-                fresh = [each for each in self.callees(Place(function.section, offset)) if each not in seen]
+                fresh = [each for each in callees(Place(function.section, offset)) if each not in seen]
                 seen.update(fresh)
                 order += fresh
         return frozenset(each for each in seen if each is None or self._writes(each, register))

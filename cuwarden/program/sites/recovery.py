@@ -10,7 +10,7 @@ from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sites.arguments import least_passed, most_taken
-from cuwarden.program.sites.definitions import Load, Source, above, slot_offset
+from cuwarden.program.sites.definitions import Load, Source, above, is_callee_saved, slot_offset
 from cuwarden.program.sites.model import (
     Exposure,
     Hazard,
@@ -37,6 +37,7 @@ _MAYBE_DYNAMIC = words.TRANSFERS - {words.BRA, words.BRA_UNIFORM, words.EXIT, wo
 _KINDS = {TransferKind.RETURN: SiteKind.RETURN, TransferKind.CALL: SiteKind.CALL}
 _NO_DECREMENT = 86
 _RETURN_ADDRESS = "R20"
+_NEVER_RETURNS = frozenset({"__assertfail"})
 _UNLINKED = "the object is not linked, so other objects can add {}; audit the linked binary"
 _NO_DATA = "the listing lacks the symbols and data that show {}; audit the cubin"
 
@@ -67,6 +68,7 @@ class Recovery:
         self.program = Program(module, disassembled)
         self._tracer = Tracer(self.program)
         self._values = Evaluator(self._tracer)
+        self._copies = Tracer(self.program, self._spilling)
         self._sites: dict[Place, Recovered] = {}
 
     def site(self, place: Place) -> Recovered:
@@ -74,9 +76,24 @@ class Recovery:
             self._sites[place] = self._recover(place)
         return self._sites[place]
 
+    def callees(self, call: Place) -> list[Place | None]:
+        """Those that a correct program reaches. None stands for code outside the image that comes back."""
+        transfer = self.program.paths(call.section).flow.transfers[call.offset]
+        if not transfer.dynamic:
+            return [] if set(transfer.callees or "?") <= _NEVER_RETURNS else self.program.callees(call)
+        site = self.site(call)
+        targets = (each for each in site.targets if each.function not in _NEVER_RETURNS)
+        found = [Place(each.section, each.offset) if each.section else None for each in targets]
+        return found + [None] * (site.precision not in (Precision.OWN, Precision.FIXED))
+
+    def _spilling(self, call: Place, register: str) -> set[Place | None]:
+        """The driver's functions are trusted to keep what the ABI says that they keep."""
+        found = self.program.writing(call, register, self.callees)
+        return found - {None} if is_callee_saved(register) else found
+
     def keeps_return_address(self, site: Place, place: Place, register: str) -> bool:
         """Whether a register holds, just before `place`, where `site` is to return to, by way of registers only."""
-        origins = self._tracer.origins(place, register, is_return=True)
+        origins = self._copies.origins(place, register, is_return=True)
         if (
             origins.unknown
             or origins.made

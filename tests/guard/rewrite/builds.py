@@ -34,12 +34,12 @@ def harden_all(cubins, **options):
     }
 
 
-def listing(data, folder):
-    """By `nvdisasm`, which must have nothing to complain of: each section's instructions, by offset."""
+def listing(data, folder, warnings=""):
+    """By `nvdisasm`, which must have no other complaint: each section's instructions, by offset."""
     path = folder / "listed.cubin"
     path.write_bytes(data)
     done = nvidia.run("nvdisasm", "-c", path)
-    assert not done.stderr
+    assert done.stderr == warnings
     parts = re.split(r"^\s*\.section\s+(\.text\.[^,]+),", done.stdout, flags=re.M)
     return {
         name: {int(offset, 16): " ".join(text.split()) for offset, text in _LINE.findall(body)}
@@ -47,9 +47,13 @@ def listing(data, folder):
     }
 
 
-def assert_disassembles(plain, hardened, sites, folder):
+def assert_disassembles(plain, hardened, sites, folder, warnings=""):
     """NVIDIA's tools read all of it, and the old code differs only by a branch for each site or function entry."""
-    found, old, new = listing(hardened, folder), read_cubin(plain, "plain"), read_cubin(hardened, "hardened")
+    found, old, new = (
+        listing(hardened, folder, warnings),
+        read_cubin(plain, "plain"),
+        read_cubin(hardened, "hardened"),
+    )
     for section in old.functions:
         before, after, text = old.contents(section), new.contents(section), found[old.sections[section].name]
         assert len(text) * 16 == len(after)

@@ -84,5 +84,7 @@ def test_cubins_of_older_toolkits(version, tmp_path):
         plain = (tmp_path / "k.cubin").read_bytes()
         hardened, sites = harden_all([plain], count=True)[1][plain]
         assert [site.authentication for site in sites] == ["keyed-tag"]
-        assert_disassembles(plain, hardened, sites, tmp_path)
+        assert_disassembles(
+            plain, hardened, sites, tmp_path, nvidia.run("nvdisasm", tmp_path / "k.cubin").stderr
+        )
         assert (outputs(hardened, CASES["rec"].launch)["o"] == CASES["rec"].expected["o"]).all()

@@ -13,7 +13,7 @@ from tests.runtime.operations import FAMILIES
 
 @pytest.fixture(autouse=True)
 def _only_dead(monkeypatch):
-    monkeypatch.setattr(Scratch, "unused", lambda *_: [])
+    monkeypatch.setattr(Scratch, "_unused", lambda *_: [])
     monkeypatch.setattr(Scratch, "predicates", lambda self, *site: iter(self._dead(*site, "P", 7)))
 
 
@@ -21,7 +21,10 @@ def check(cases):
     result, hardened = harden_all((plain for plain, _ in cases), count=True, allow_partial=True)
     assert result.coverage > 0.25
     assert all("is spare" in site.reason for site in result.unchecked)
-    assert not any(each.added_registers for each in result.kernels)
+    # A linked kernel that only stores a function's address is counted as reaching it, and may have had fewer.
+    for each in result.kernels:
+        most = max(other.registers for other in result.kernels if other.image == each.image)
+        assert each.registers + each.added_registers <= most
     preload([*hardened, *(data for data, _ in hardened.values())])
     for plain, launches in cases:
         found, expected = outputs(hardened[plain][0], launches), outputs(plain, launches)

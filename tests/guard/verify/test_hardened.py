@@ -14,6 +14,7 @@ from cuwarden.program.opening import open_image
 from cuwarden.program.sass_code import prefetch
 from tests import nvidia
 from tests.guard.builds import NAMES, build, listing
+from tests.guard.rewrite.test_scratch import crowded
 from tests.guard.verify import patching as p
 from tests.guard.verify.patching import Section, field
 
@@ -174,10 +175,15 @@ def _prologue(section, entry):
     )
 
 
-def test_a_keyed_tag_is_shown_only_while_both_ends_agree():
-    data = hardened("rec")
+@pytest.mark.parametrize(
+    ("case", "kind"),
+    [("rec", "keyed-tag"), (crowded(90, "__maxnreg__(40)"), "frame-tag")],
+    ids=["chain", "frame"],
+)
+def test_a_tag_is_shown_only_while_both_ends_agree(case, kind):
+    data = hardened(case)
     (site,) = cuwarden.audit(data).sites
-    assert site.authentication == "keyed-tag"
+    assert site.authentication == kind
     section = Section(data, site.section)
     entry = next(each.value for each in section.cubin.symbols if each.name == site.function)
     span = trampoline(section, site)
