@@ -36,6 +36,8 @@ PRELUDE = """
 #define H(x) __float2half(x)
 #define H2(x, y) __floats2half2_rn(x, y)
 #define B2(x, y) __floats2bfloat162_rn(x, y)
+#define BYTES(x, y) [=] { unsigned d; asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 7;" \\
+  : "=r"(d) : "r"(__float2int_rn(x)), "r"(__float2int_rn(y))); return d; }()
 #define ALL 0xffffffffu
 #define PRMT(mode) [=] { \\
   unsigned d; asm("prmt.b32." #mode " %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c)); return d; }()
@@ -281,6 +283,8 @@ UNSIGNED = {
     "__popc(a)": each(lambda a, *_: a.bit_count()),
     "__brev(a)": each(lambda a, *_: sum((a >> bit & 1) << 31 - bit for bit in range(32))),
     "__funnelshift_l(a, b, c)": each(lambda a, b, c, n: (b << 32 | a) << c % 32 >> 32),
+    "__vmaxu2(a, b)": lambda a, b, c, n: np.maximum(a.view(np.uint16), b.view(np.uint16)).view(U32),
+    "__vmins2(a, b)": lambda a, b, c, n: np.minimum(a.view(np.int16), b.view(np.int16)).view(U32),
     "__funnelshift_rc(a, b, c)": each(lambda a, b, c, n: (b << 32 | a) >> min(c, 32)),
     "__byte_perm(a, b, c)": each(
         lambda a, b, c, n: sum(((b << 32 | a) >> 8 * (c >> 4 * at & 7) & 255) << 8 * at for at in range(4))
@@ -319,6 +323,11 @@ def _real(kind, letter, suffix):
         f"n * n - fabs{suffix}(n) > 0 ? a : -b": lambda a, b, c, n: np.where(abs(n) > 1, a, -b),
         "(a < b) + 2 * !(a >= c) + 4 * (b != c) + 8 * (a == b)": lambda a, b, c, n: (
             (a < b) + 2 * ~(a >= c) + 4 * (b != c) + 8 * (a == b)
+        ),
+        "BYTES(a == a ? a : 0, b == b ? b : 0)": lambda a, b, c, n: (
+            7 << 16
+            | whole(np.rint, np.uint8)(a.astype(F32), b, c, n).astype(U32) << 8
+            | whole(np.rint, np.uint8)(b.astype(F32), b, c, n)
         ),
         "(int)(a == a ? a : 0)": whole(np.trunc, I32),
         "(unsigned long long)(a == a ? a : 0)": whole(np.trunc, U64),

@@ -81,6 +81,36 @@ def _float_to_integer(form: Form) -> Action:
     return assign(form.out(size), convert, _float_in(form, name, form.flag("FTZ")))
 
 
+def _packed_bytes(out: Sink, high: Source, low: Source, rest: Source) -> Action:
+    """PTX's `cvt.pack.sat.u8`: two saturated bytes, below sixteen bits of a third operand."""
+
+    def pack(one: Array, other: Array, above: Array) -> Array:
+        first, second = (np.clip(each, 0, 255).astype(U32) for each in (one, other))
+        packed: Array = above.astype(U32) << U32(16) | first << U32(8) | second
+        return packed
+
+    return assign(out, pack, high, low, rest)
+
+
+def _pack_floats(form: Form) -> Action:
+    """Seen on sm_86 to sm_120, with CUDA 13.5."""
+    form.ignore("NTZ")
+    form.needed("U8")
+    form.needed("F32")
+    whole, out = rounding.TO_INTEGER[_WHOLE[form.choice(*_WHOLE)]], form.out()
+    high, low = (
+        mapped(lambda value: whole(np.nan_to_num(value)), _float_in(form, "F32", False)) for _ in range(2)
+    )
+    return _packed_bytes(out, high, low, form.float_bits(form.operand(), 4))
+
+
+def _pack_integers(form: Form) -> Action:
+    for modifier in ("U8", "S32", "SAT"):
+        form.needed(modifier)
+    out, high, low = form.out(), form.integer(signed=True), form.integer(signed=True)
+    return _packed_bytes(out, high, low, _integer_in(form, _INTEGERS["U16"]))
+
+
 def _float_to_float(form: Form) -> Action:
     target, source, flush = form.needed(*_FLOATS), form.needed(*_FLOATS), form.flag("FTZ")
     out = _float_out(form, target, floats.rounding_mode(form), flush)
@@ -108,6 +138,8 @@ TABLE: Table = {
     "I2F": _integer_to_float,
     "I2FP": _integer_to_float,
     "F2I": _float_to_integer,
+    "F2IP": _pack_floats,
+    "I2IP": _pack_integers,
     "F2F": _float_to_float,
     "F2FP": _pack,
     "FRND": _round,

@@ -140,18 +140,21 @@ def _compare(form: Form) -> Action:
 
 
 def _extreme(form: Form, count: int = 2, *, add: bool = False) -> Action:
-    """The minimum where the predicate is true. sm_120 has more predicates, seen only as constants."""
+    """The minimum where the predicate is true. sm_100 and sm_120 have more predicates, seen only as constants."""
+    halves = {"U16x2": np.uint16, "S16x2": np.int16}.get(form.choice("U16x2", "S16x2"))
     size, signed = integer_type(form)
     unused = form.predicates_out()
-    require(all(each is nothing for each in unused), "a predicate result")
     out = form.out(size)
-    sources = [form.integer(size, signed=signed, marks="-" * add) for _ in range(count)]
+    require(all(each is nothing for each in (*unused, *form.predicates_out())), "a predicate result")
+    sources = [form.integer(size, signed=signed, marks="-" * (add and not halves)) for _ in range(count)]
     smallest = form.predicate()
     if unused and form.left:
         require(str(form.take(Register)) in ("!PT", "!UPT"), "a second predicate")
     floor = form.flag("RELU")
 
     def extreme(least: Array, *values: Array) -> Array:
+        if halves:
+            least, values = least.repeat(2), tuple(np.ascontiguousarray(each).view(halves) for each in values)
         values = (values[0] + values[1], *values[2:]) if add else values
         result = np.where(least, functools.reduce(np.minimum, values), functools.reduce(np.maximum, values))
         return np.maximum(result, np.zeros_like(result)) if floor else result
