@@ -126,7 +126,7 @@ def vendor_code(isa):
 @pytest.mark.large
 @isas
 def test_no_change_in_behaviour_is_called_the_same(isa):
-    results = list(harmful(isa, vendor_code(isa), range(5 if isa == "ptx" else 3), limit=30))
+    results = list(harmful(isa, vendor_code(isa), range(8 if isa == "ptx" else 3), limit=30))
     print(isa, len(results), dict(Counter(kind for _, kind, _ in results)))
     assert_all_noticed(results, 1000)
     assert {kind for _, kind, _ in results} == {*MUTATORS[isa].HARMFUL, "data"}
@@ -135,6 +135,6 @@ def test_no_change_in_behaviour_is_called_the_same(isa):
 @pytest.mark.large
 @isas
 def test_99_percent_of_harmless_mutants_are_called_the_same(isa):
-    results = list(harmless(isa, vendor_code(isa), range(2), limit=30))
+    results = list(harmless(isa, vendor_code(isa), range(4 if isa == "ptx" else 2), limit=30))
     print(isa, len(results), dict(Counter(kind for _, kind, _ in results)))
     assert_nearly_all_accepted(results, 500)
