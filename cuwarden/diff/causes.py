@@ -210,6 +210,8 @@ class Causes:
             )
             if kinds == ("parameter", "parameter") and not self._change.same_parameters:
                 return edit.change, "", False
+            if not self._change.same_work and not self.totals.bears_out(*texts):
+                return Change.UNCLEAR, " -> ".join(texts), False
             return (
                 edit.change,
                 f"{texts[0]} -> {texts[1]}",
@@ -358,6 +360,7 @@ class Causes:
         if explained & _BEHAVIOUR:
             return
         add(totals.loop())
+        add(totals.standstill())
         add(totals.connective())
         if not kept:
             add(totals.inversion())
@@ -366,11 +369,11 @@ class Causes:
         if not lost_an_effect and set(totals.unused[0]).isdisjoint(_INPUT.findall(said)):
             add(totals.inputs())
         if all(kind is Change.ADDED for kind, _ in kept) and not explained:
-            add([*totals.work()] or totals.integers())
+            add([*totals.work()] or totals.steps())
         elif not self._change.same_work and not any(cause.sure for cause in kept.values()):
             # With an integer step gone, a compiler regroups the rest, and the alignment may blame that.
-            for sign in totals.integers():
-                if sign.change is Change.REMOVED and any(name not in said for name in totals.lost_integers):
+            for sign in totals.steps():
+                if sign.change is Change.REMOVED and any(name not in said for name in totals.lost_steps):
                     kept.clear()
                     add([sign])
 

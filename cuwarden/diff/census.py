@@ -14,7 +14,7 @@ UNTYPED = ("select", "phi", "word", "pack")
 _GEOMETRY = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 ARITHMETIC = ("multiply", "add", "multiply-add", "tensor-core multiply")
 _ON_INTEGERS = frozenset(
-    {"add", "multiply", "shift", "and", "or", "xor", "min", "max", "absolute value", "remainder"}
+    {"add", "multiply", "shift", "and", "or", "xor", "min", "max", "absolute value", "remainder", "select"}
 )
 
 
@@ -69,19 +69,19 @@ class Census:
         return found
 
     @cached_property
-    def integers(self) -> dict[str, list[int]]:
-        """Integer operations on loaded data, by name."""
-        side, found = self.side, dict[str, list[int]]()
+    def steps(self) -> dict[str, list[int]]:
+        """Operations on floats and on loaded integers, by name."""
+        side, found = self.side, {name: [*nodes] for name, nodes in self.operations.items()}
         for node in side.shape.live:
             if side.origins[node] & side.sources.bit(DATA) and not phrases.float_width(side.graph, node):
                 name = phrases.operation(side.graph, node)
                 if name in _ON_INTEGERS and side.graph.details[node] != 1:  # not on predicates
                     found.setdefault(name, []).append(node)
-        return found
+        return {name: nodes for name, nodes in found.items() if name not in ("negation", "comparison")}
 
     @property
-    def integer_counts(self) -> Counter[str]:
-        return Counter({name: len(nodes) for name, nodes in self.integers.items()})
+    def step_counts(self) -> Counter[str]:
+        return Counter({name: len(nodes) for name, nodes in self.steps.items()})
 
     @cached_property
     def users(self) -> dict[str, list[int]]:

@@ -36,6 +36,10 @@ class Likeness:
                 best = [max(self.likeness(one, other, depth - 1) for other in theirs) for one in ours]
                 score = 0.2 + 0.1 * same_origins + 0.1 * (base.outline[old] == head.outline[new])
                 score += 0.55 * sum(best) / max(len(ours), len(theirs))
+            if kind == "load" == self._new.kinds[new] and ours and theirs:
+                # Through one pointer it is the same load, whatever became of its index.
+                same_pointer = base.pointers[ours[0]] == head.pointers[theirs[0]]
+                score = 0.5 + score / 2 if same_pointer and base.pointers[ours[0]] else score
             self._likeness[old, new, depth] = score
         return self._likeness[old, new, depth]
 

@@ -140,6 +140,11 @@ def target(traits: Traits, key: Key) -> str:
     return f"{role} {'from' if role in ('load', 'copy') else 'to' if role == 'store' else 'on'} {place}"
 
 
+def _bracketed(text: str) -> str:
+    """If its outermost operation is bitwise."""
+    return f"({text})" if re.search(r" [&|^] ", re.sub(r"\([^()]*\)", "", text)) else text
+
+
 def expression(traits: Traits, node: int, floats: int | None = None, depth: int = 3) -> str:
     """Short, with `i` for a thread's index and `x` for whatever else would take too long to write."""
     graph = traits.graph
@@ -178,9 +183,9 @@ def expression(traits: Traits, node: int, floats: int | None = None, depth: int 
     elif parts and kind == "fneg":
         text = f"-{inner[0]}"
     elif parts and kind in ("add", "fadd"):
-        text = " + ".join(sorted(parts, key=lambda each: (each[0] == "-", each[0].isdigit()))).replace(
-            "+ -", "- "
-        )
+        text = " + ".join(
+            sorted(map(_bracketed, parts), key=lambda each: (each[0] == "-", each[0].isdigit()))
+        ).replace("+ -", "- ")
     elif parts and kind in _INFIX:
         text = f" {_INFIX[kind]} ".join(sorted(inner, key=lambda each: each[0].isdigit()))
     elif parts and operation(graph, node) in FUNCTIONS:
@@ -200,7 +205,7 @@ def condition(traits: Traits, node: int, holds: bool = True, mirror: bool | None
     if reads_backwards(traits, node) if mirror is None else mirror:
         relation, sides = mirrored(relation), sides[::-1]
     left, right = (expression(traits, each, float_width(graph, node)) for each in sides)
-    return f"{left} {relation_symbol(relation)} {right}"
+    return f"{_bracketed(left)} {relation_symbol(relation)} {_bracketed(right)}"
 
 
 def reads_backwards(traits: Traits, node: int) -> bool:

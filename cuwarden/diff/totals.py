@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import cached_property
@@ -142,6 +141,17 @@ class Totals:
         )
         return gone, come
 
+    def bears_out(self, old: str, new: str) -> bool:
+        """Whether one operand can have become another, and was not merely paired with it."""
+        before, after = self.before.users, self.after.users
+        if old not in before or new not in after:
+            return " " not in old + new
+        base, head = self._change.sides
+        pointers = {phrases.source_name(each) for key in base.accesses for each in base.sources.named(key[2])}
+        if {old, new} <= pointers and base.bytes_moved == head.bytes_moved:
+            return False
+        return len(before[old]) > len(after.get(old, ())) or len(before.get(new, ())) < len(after[new])
+
     def inputs(self) -> Iterator[Sign]:
         (gone, come), before, after = self.unused, self.before, self.after
         old = before.sites([node for name in gone for node in before.users[name]])
@@ -206,6 +216,21 @@ class Totals:
                     self.after.sites([other]),
                 )
 
+    def standstill(self) -> Iterator[Sign]:
+        """An address that moved with a loop, and stays put though the loop remains."""
+        change = self._change
+        if not change.same_toolchain or not change.same_parameters or self.after.loops < self.before.loops:
+            return
+        for key in change.base.accesses:
+            groups = [side.accesses.get(key, []) for side in change.sides]
+            was, now = (
+                [side.looping[each.address] for each in events if each.address is not None]
+                for side, events in zip(change.sides, groups, strict=True)
+            )
+            if key[2] and now and any(was) and not any(now) and len(now) <= len(was):
+                text = f"{phrases.target(change.base, key)} no longer moves on with its loop"
+                yield Sign(Change.REMOVED, text, *([each.site for each in events] for events in groups))
+
     def work(self) -> Iterator[Sign]:
         """Somewhat less of it in the same loops, as when an unrolled one lost a trip."""
         change, before, after = self._change, self.before, self.after
@@ -226,19 +251,22 @@ class Totals:
                 return
 
     @cached_property
-    def lost_integers(self) -> Counter[str]:
-        return self.before.integer_counts - self.after.integer_counts
+    def lost_steps(self) -> Counter[str]:
+        return self.before.step_counts - self.after.step_counts
 
-    def integers(self) -> Iterator[Sign]:
+    def steps(self) -> Iterator[Sign]:
         """A few operations on loaded data, where all else is as it was."""
         change, sides = self._change, (self.before, self.after)
         if not (change.same_toolchain and change.even and self._same_loops()):
             return
-        gone, come = self.lost_integers, self.after.integer_counts - self.before.integer_counts
+        gone, come = self.lost_steps, self.after.step_counts - self.before.step_counts
 
-        if gone and gone.total() + come.total() <= _FEW * math.gcd(*gone.values(), *come.values()):
+        # A select may stand for a branch or a predicate.
+        branches = [each.tally["branches"] for each in sides]
+        converted = "select" in come or ("select" in gone and branches[0] != branches[1])
+        if gone and len(gone + come) <= _FEW and not converted:
             sites = [
-                census.sites([node for name in names for node in census.integers[name]])
+                census.sites([node for name in names for node in census.steps[name]])
                 for census, names in zip(sides, (gone, come), strict=True)
             ]
             texts = [", ".join(sorted(each)) for each in (gone, come)]

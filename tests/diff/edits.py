@@ -303,6 +303,11 @@ EDITS = {
         "operation-changed",
         says="32 bits -> 16 bits",
     ),
+    "pointer_stays": Edit(
+        "ROLLED for (int k = 0; k < n; k++) { y[k * 256 + T] = *(volatile float*)x; [[x += m;|]] }",
+        "operation-removed",
+        says="no longer moves",
+    ),
     "clamp_added": Edit("y[i] = [[x[i]|fminf(x[i], 6.f)]];", "operation-added", "operation-removed"),
     "other_axis": Edit("y[i] = x[threadIdx.[[x|y]] ];", "operand-changed", says="threadIdx.x -> threadIdx.y"),
     "other_array": Edit("q[i] = [[x|y]][i];", "operand-changed", says="param1 -> param0"),

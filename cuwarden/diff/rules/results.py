@@ -178,8 +178,9 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
                 and _steps(head) <= _steps(base)
                 and change.base.traffic[Role.STORE, "global"] == change.head.traffic[Role.STORE, "global"]
             )
-            per_trip = [max(map(len, side)) for side in (ours, theirs)]
-            if not (alike and len(theirs) < len(ours) and sizes[1] < sizes[0] and per_trip[0] == per_trip[1]):
+            per_trip = [Counter(map(len, side)) for side in (ours, theirs)]
+            unchanged = max(per_trip[0]) == max(per_trip[1]) or per_trip[1] <= per_trip[0]
+            if not (alike and sizes[1] < sizes[0] and unchanged):
                 continue
         elif _longest_outside_loops(head, name) > max(_longest_outside_loops(base, name), 1):
             continue  # unrolled in full
