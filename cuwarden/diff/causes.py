@@ -27,6 +27,7 @@ _MOST_REPORTED = 6
 _BARE_STEP = re.compile(r"(multiply|add|select|negation|comparison) (added|removed)|division added")
 _BEHAVIOUR = frozenset({"guard-removed", "barrier-removed", "fence-weakened", "atomic-lost"})
 _INPUT = re.compile(r"param\d+(?:\+\d+)?|\w+\.[xyz]")
+_SWAP = re.compile(r"param\d+ .*-> param\d+")
 _RELATION = re.compile(r" [<>=!]=? ")
 
 
@@ -93,7 +94,9 @@ class Causes:
         if len(kept) > 2 * _MOST_REPORTED and not change.same_work:
             kept = {}
         kept = self._merged(kept)
-        kept = self._without_shifts(kept)
+        kept = self._without_shifts(
+            kept, any(kind is Change.UNCLEAR and _SWAP.match(text) for kind, text in found)
+        )
         self._add_totals(kept)
         if not kept and change.same_work and change.same_toolchain and not self._explained:
             kept = {
@@ -109,10 +112,12 @@ class Causes:
             kept = {key: cause for key, cause in kept.items() if not _BARE_STEP.fullmatch(key[1])}
         return dict(list(kept.items())[:_MOST_REPORTED])
 
-    def _without_shifts(self, kept: dict[tuple[Change, str], _Cause]) -> dict[tuple[Change, str], _Cause]:
+    def _without_shifts(
+        self, kept: dict[tuple[Change, str], _Cause], mispaired: bool
+    ) -> dict[tuple[Change, str], _Cause]:
         """With a step gone, what came before it lines up with the wrong operands."""
         swaps = [key for key in kept if key[0] is Change.OPERAND]
-        shifted = len(swaps) > 1 and not self._change.same_work and len(swaps) < len(kept)
+        shifted = not self._change.same_work and (mispaired or 1 < len(swaps) < len(kept))
         return {key: cause for key, cause in kept.items() if key not in swaps} if shifted else kept
 
     @staticmethod

@@ -143,14 +143,9 @@ class Totals:
 
     def bears_out(self, old: str, new: str) -> bool:
         """Whether one operand can have become another, and was not merely paired with it."""
-        before, after = self.before.users, self.after.users
-        if old not in before or new not in after:
-            return " " not in old + new
         base, head = self._change.sides
         pointers = {phrases.source_name(each) for key in base.accesses for each in base.sources.named(key[2])}
-        if {old, new} <= pointers and base.bytes_moved == head.bytes_moved:
-            return False
-        return len(before[old]) > len(after.get(old, ())) or len(before.get(new, ())) < len(after[new])
+        return " " not in old + new and not ({old, new} <= pointers and base.bytes_moved == head.bytes_moved)
 
     def inputs(self) -> Iterator[Sign]:
         (gone, come), before, after = self.unused, self.before, self.after
@@ -229,7 +224,11 @@ class Totals:
             )
             if key[2] and now and any(was) and not any(now) and len(now) <= len(was):
                 text = f"{phrases.target(change.base, key)} no longer moves on with its loop"
-                yield Sign(Change.REMOVED, text, *([each.site for each in events] for events in groups))
+                yield Sign(
+                    Change.REMOVED,
+                    text,
+                    *(list[Site | None](each.site for each in events) for events in groups),
+                )
 
     def work(self) -> Iterator[Sign]:
         """Somewhat less of it in the same loops, as when an unrolled one lost a trip."""

@@ -155,6 +155,11 @@ def _calls_in_cycles(side: Traits) -> int:
     )
 
 
+def _outlined(change: CodeChange) -> bool:
+    old, new = ((len(side.values.calls.functions), len(side.of_role(Role.CALL))) for side in change.sides)
+    return new[0] > old[0] and new[1] > old[1]
+
+
 def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
     base, head = change.sides
     before, after = map(_accumulators, change.sides)
@@ -169,6 +174,8 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
             (integers or name != "sum") and _carried_data(head) >= _carried_data(base)
         ):
             continue
+        if _calls_in_cycles(head) > _calls_in_cycles(base) or (theirs and _outlined(change)):
+            continue  # done in a function, which hides it on PTX and joins all its callers' sums in SASS
         if theirs:
             # Some remain. Counting them is fair only where the loops are the same, and fewer folds are in them.
             sizes = [sum(map(len, side)) for side in (ours, theirs)]
@@ -188,8 +195,6 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
             len(head.of_role(Role.TENSOR)) and not base.of_role(Role.TENSOR)
         ):
             continue  # done by other means
-        elif _calls_in_cycles(head) > _calls_in_cycles(base):
-            continue  # done in a function, which on PTX hides it
         elif name == "sum" and any(
             _updates(head, store) for store in head.of_role(Role.STORE) if head.loop_depth(store.site)
         ):
@@ -238,11 +243,10 @@ def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
             max(terms[node] for store in events for node in side.inputs[store.node])
             for side, terms, events in zip(change.sides, counts, (stores, now), strict=True)
         )
-        outlined = len(head.of_role(Role.CALL)) > len(base.of_role(Role.CALL))
         if (
             old >= _LONG_SUM
             and new <= 1
-            and not outlined
+            and not _outlined(change)
             and max(counts[1]) < old / 2
             and not _accumulators(head).get("sum")
         ):
