@@ -431,3 +431,31 @@ def test_a_table_may_receive_a_function_of_another_type(arch, mode):
     assert "halve" in targets(one(result, "call", "k_one"))
     assert "scale" in targets(one(result, "call", "k_two"))
     assert "halve" not in targets(one(result, "call", "k_two"))
+
+
+CALLBACKS = """
+typedef int (*op_t)(int);
+__device__ int inc(int x) { return x + 1; }
+__device__ int dbl(int x) { return x * 2; }
+__device__ int neg(int x) { return -x; }
+__device__ op_t elsewhere = neg;
+__device__ __noinline__ int fold(op_t f, int n) { return n < 2 ? n : f(fold(f, n - 1) + fold(f, n - 2)); }
+__device__ __noinline__ void change(op_t *f, int x) { if (x & 1) *f = elsewhere; }
+__device__ __noinline__ op_t changed(op_t f, int x) { change(&f, x); return f; }
+struct A { __device__ virtual int get() { return 1; } };
+struct B : A { __device__ int get() override { return 2; } };
+__device__ __noinline__ int ask(A *a) { return a->get(); }
+extern "C" __global__ void k(int *o) {
+  A a; B b;
+  o[0] = fold(o[1] ? inc : dbl, o[2]) + ask(o[5] ? &a : &b);
+  o[0] += changed(inc, o[3])(1) + changed(dbl, o[4])(2);
+}"""
+
+
+@pytest.mark.parametrize("mode", ["whole", "linked"])
+def test_a_callback_is_followed_through_recursion_and_not_past_a_store(mode):
+    result = audit(build(CALLBACKS, "sm_80", mode))
+    (folding,) = (site for site in sites(result, "call") if "fold" in site.function)
+    assert (targets(folding), folding.exposure) == ({"inc", "dbl"}, "stack")
+    assert ["neg" in targets(site) for site in sites(result, "call", "k")] == [True, True]
+    assert [site.hazards for site in sites(result, "call") if "ask" in site.function] == [()]

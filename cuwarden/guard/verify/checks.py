@@ -15,10 +15,11 @@ from cuwarden.guard.results import Authentication
 from cuwarden.guard.verify.facts import Case, Claim
 from cuwarden.guard.verify.interpreter import Interpreter, Outcome
 from cuwarden.guard.verify.regions import Region, Regions
+from cuwarden.guard.verify.schedule import dependency_faults
 from cuwarden.guard.verify.terms import Half, Tag
 from cuwarden.isa import word as words
 from cuwarden.isa.model import Immediate, Instruction, Label, Symbol
-from cuwarden.program.sass_code import prefetch
+from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sass_module import SassModule
 from cuwarden.program.sites.model import Place, Precision, Recovered, SiteKind, Target
 from cuwarden.program.sites.recovery import Recovery
@@ -133,6 +134,8 @@ class _Verifier:
             return Verified(flaw=flaw if is_tested else None)
         if not (missed or candidate.region.traps):
             return Verified()
+        if early := _read_too_soon(candidate):
+            return Verified(flaw=f"its check does not wait for its own result: {early[0]}")
         authentication = self._authentication(site, passing, bool(missed)) if is_return else None
         return Verified(Check.RECORDS if missed else Check.TRAPS, authentication)
 
@@ -153,6 +156,14 @@ class _Verifier:
         assert site.register
         kinds = (interpreter.tagging(entry.offset, site.register, each) for each in tags)
         return min(filter(None, kinds), default=Authentication.SET)
+
+
+def _read_too_soon(candidate: Candidate) -> list[str]:
+    """A branch that runs before its predicate is ready takes the old one. A listing may lack the stall counts."""
+    code = candidate.regions.code
+    offsets = (at for run in candidate.region.runs for at in run)
+    tests = [at for at in offsets if code.instructions[at].opcode in ("ISETP", "PLOP3")]
+    return dependency_faults(code, tests) if isinstance(code, WordCode) else []
 
 
 def _flaw(accepted: Mapping[Case, set[Target]], needed: set[Target], missed: frozenset[Case]) -> str | None:

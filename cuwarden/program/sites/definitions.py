@@ -10,7 +10,7 @@ from cuwarden.isa.effects import Space
 from cuwarden.isa.model import Symbol
 
 MASK = 0xFFFFFFFF
-STACK_POINTER = "R1"
+STACK_POINTER, RETURN_ADDRESS = "R1", "R20"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa.effects import Space
 from cuwarden.isa.model import Register
 from cuwarden.program.sites.definitions import (
+    RETURN_ADDRESS,
     STACK_POINTER,
     Choice,
     Derived,
@@ -63,6 +64,25 @@ class Tracer:
                 scan_frame(reader, paths, function.offset) if reader else Frame(escapes=True)
             )
         return self._frames[function]
+
+    def restores(self, function: Place, register: str) -> bool:
+        """Whether each return finds a callee-saved register as it was on entry, if the function's callees do so.
+
+        Only where it returns as the ABI has it: another clone may reload a changed argument as its result.
+        """
+        paths, reader = self.program.paths(function.section), self.program.text(function.section)
+        if not reader:
+            return False
+        for offset in (paths.run(start)[-1] for start in paths.runs(function.offset)):
+            transfer = paths.flow.transfers.get(offset)
+            if transfer and transfer.kind is TransferKind.BRANCH and transfer.callees != ():
+                return False
+            if transfer and transfer.kind is TransferKind.RETURN:
+                found = self.origins(Place(function.section, offset), register, is_return=True)
+                is_same = not (found.made or found.unknown) and found.entries == {(function, register)}
+                if not is_same or reader.target(offset) != RETURN_ADDRESS:
+                    return False
+        return True
 
     def origins(self, place: Place, source: Source, *, is_return: bool = False) -> Origins:
         """Of what the instruction at `place` reads.
@@ -193,8 +213,9 @@ class _Search:
         elif writing := self._tracer.writing(call, register):
             transfer = program.paths(call.section).flow.transfers[call.offset]
             follows_abi = transfer.dynamic or program.reader(call.section).base(call.offset) is None
-            is_kept = is_callee_saved(register) or register == "R2"  # where the compiler relies on that
-            if not (self._is_return or (follows_abi and is_kept)):
+            is_saved = is_callee_saved(register) or register == "R2"  # which sm_75 keeps too
+            restoring = (each and self._tracer.restores(each, register) for each in writing)
+            if not (self._is_return or (is_saved and (follows_abi or all(restoring)))):
                 found.lose()
                 return
             found.exposure = worst(found.exposure, Exposure.STACK)

@@ -10,7 +10,14 @@ from cuwarden.cfg.flow import TransferKind
 from cuwarden.isa import word as words
 from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sites.arguments import least_passed, most_taken
-from cuwarden.program.sites.definitions import Load, Source, above, is_callee_saved, slot_offset
+from cuwarden.program.sites.definitions import (
+    RETURN_ADDRESS,
+    Load,
+    Source,
+    above,
+    is_callee_saved,
+    slot_offset,
+)
 from cuwarden.program.sites.model import (
     Exposure,
     Hazard,
@@ -36,7 +43,6 @@ UNMODELLED = frozenset(
 _MAYBE_DYNAMIC = words.TRANSFERS - {words.BRA, words.BRA_UNIFORM, words.EXIT, words.BPT} | UNMODELLED
 _KINDS = {TransferKind.RETURN: SiteKind.RETURN, TransferKind.CALL: SiteKind.CALL}
 _NO_DECREMENT = 86
-_RETURN_ADDRESS = "R20"
 _NEVER_RETURNS = frozenset({"__assertfail"})
 _UNLINKED = "the object is not linked, so other objects can add {}; audit the linked binary"
 _NO_DATA = "the listing lacks the symbols and data that show {}; audit the cubin"
@@ -323,12 +329,12 @@ class Recovery:
 
         A clone is a candidate as soon as some number equals its offset, and that may be chance.
         """
-        if register is None or register == _RETURN_ADDRESS or slot_offset(register) is not None:
+        if register is None or register == RETURN_ADDRESS or slot_offset(register) is not None:
             return False
         resume = self.program.paths(call.section).resume(call.offset)
         usual, own = (
             {term.low for term in self._values.value(call, each).terms if term.base is None and not term.span}
-            for each in (_RETURN_ADDRESS, register)
+            for each in (RETURN_ADDRESS, register)
         )
         return usual == {resume} and resume not in own
 

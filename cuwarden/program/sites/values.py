@@ -45,6 +45,8 @@ class Term(NamedTuple):
 
 
 UNKNOWN = Term(span=math.inf)
+_ANY_POINTER = Term(Loaded(frozenset({UNKNOWN})), span=POINTER)
+"""A part of an address that could not be followed. It is an index only where it is scaled or added to another."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +120,8 @@ class Evaluator:
         return self.of(self._tracer.origins(place, source), depth)
 
     def of(self, origins: Origins, depth: int = 0) -> Value:
-        way = Value(
-            frozenset([UNKNOWN] * origins.unknown), origins.exposure, frames=frozenset(origins.frames)
-        )
+        lost = _ANY_POINTER if self._ranges_only else UNKNOWN
+        way = Value(frozenset([lost] * origins.unknown), origins.exposure, frames=frozenset(origins.frames))
         return _merged([way, *(self._made(each, depth) for each in origins.made)])
 
     def _made(self, origin: Origin, depth: int) -> Value:

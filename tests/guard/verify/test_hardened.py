@@ -69,6 +69,7 @@ def _damaged(data, site):
         ("branch inverted", leave, section[leave] ^ 1 << 15),
         ("branch on another predicate", leave, section[leave] ^ 1 << 12),
         ("branch to the site", leave, (section[leave], site.offset)),
+        ("a branch before its predicate is ready", leave - 16, field(section[leave - 16], 105, 4, 2)),
         ("no trap", trap, p.NOP),
         ("a breakpoint for a trap", trap, section[trap] ^ 1 << 34),
         ("another kind of BPT", trap, field(section[trap], 84, 3, 4)),
