@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-large test-gpu lint bench
+.PHONY: demo test test-large test-gpu lint bench bench-growth fuzz
 
 # The head build asks for more blocks per multiprocessor than its registers allow, so the gate must fail.
 demo: $(VENV)/.demo
@@ -30,6 +30,9 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dev build/peers/.installed
 	@$(BIN)/python -m benchmarks $(BENCH)
 
+bench-growth: $(VENV)/.dev
+	@$(BIN)/python -m benchmarks.growth
+
 build/peers/.installed: benchmarks/peers.txt
 	$(PYTHON) -m venv build/peers
 	build/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
@@ -46,7 +49,6 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/.demo
 
-.PHONY: fuzz
 FUZZ_SECONDS ?= 60
 
 fuzz: $(VENV)/.dev

@@ -57,6 +57,7 @@ _SPECIAL: dict[str, Source] = {
     "SR_GEMASK": lambda _: ~_BELOW,
     "SR_CgaCtaId": fixed(0, U32),
     "SR_SWINHI": fixed(SHARED_WINDOW >> 32, U32),
+    "SR_LMEMHIOFF": lambda warp: np.full(LANES, warp.local.base, U32),  # -G code traps on a stack below it
     "SR_LWINHI": fixed(LOCAL_WINDOW >> 32, U32),
     "SRZ": fixed(0, U32),
 }
