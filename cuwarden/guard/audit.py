@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from cuwarden.binaries import lines
 from cuwarden.binaries.image import Image, ImageKind, Skipped
+from cuwarden.cfg.paths import Paths
 from cuwarden.errors import InputError
 from cuwarden.guard.outcomes import Check, Verified, outcome, require_profile
 from cuwarden.guard.results import Audit, ImageAudit, Site
@@ -86,15 +88,30 @@ def _transfers(module: SassModule, section: int) -> int:
     return found - (code.padding is not None)
 
 
+def _home(paths: Paths, end: int, offset: int) -> int:
+    """Where a site that was moved past `end` stood before. Line tables know only that place."""
+    order, seen = [offset], {offset}
+    for each in order:
+        if each < end:
+            return each
+        fresh = sorted(set(paths.predecessors(paths.start(each))) - seen)
+        seen.update(fresh)
+        order += fresh
+    return offset
+
+
 def _sources(module: SassModule, places: Sequence[Place]) -> Iterator[SourceLine | None]:
     tables = lines.read_lines(module.cubin) if places and not module.image.is_listing else {}
-    for section, offset in places:
-        if module.image.is_listing:
-            yield module.code(section).instructions[offset].source
-        else:
-            rows = tables.get(section, [])
-            at = bisect_right(rows, offset, key=lambda row: row[0])
-            yield rows[at - 1][1] if at else None
+    for section, group in groupby(places, key=lambda place: place.section):
+        code, rows, offsets = module.code(section), tables.get(section, []), [each.offset for each in group]
+        if rows and max(offsets) > (end := code.flow.end_of_functions()):
+            offsets = list(map(partial(_home, Paths(code.flow, tuple), end), offsets))
+        for offset in offsets:
+            if module.image.is_listing:
+                yield code.instructions[offset].source
+            else:
+                at = bisect_right(rows, offset, key=lambda row: row[0])
+                yield rows[at - 1][1] if at else None
 
 
 def judge(

@@ -6,7 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from cuwarden.guard.results import IN_PROFILE, Audit, ImageAudit, Outcome, Site, coverage, summarise
+from cuwarden.guard.results import (
+    IN_PROFILE,
+    Audit,
+    Authentication,
+    ImageAudit,
+    Outcome,
+    Site,
+    coverage,
+    summarise,
+)
 from cuwarden.isa.arch import Arch
 from cuwarden.program.sites.model import Hazard, SiteKind, Target
 from cuwarden.program.sites.pointers import own_name
@@ -105,6 +114,10 @@ def _site(site: Site, terminal: Terminal, everything: bool) -> Iterator[str]:
         listed += [f"and {len(site.targets) - len(shown):,} more"] * (len(shown) < len(site.targets))
         label = "known targets" if site.outcome is Outcome.UNSUPPORTED else "targets"
         yield f"    {label}: {', '.join(listed)} (from {', '.join(site.evidence)})"
+    if site.authentication is Authentication.SET and site.is_exposed:
+        yield "    not authenticated, so any of those targets would pass"
+    elif site.authentication not in (None, Authentication.SET):
+        yield f"    authenticated: {site.authentication}"
     yield from (f"    {terminal.styled('hazard:', 'error')} {HAZARDS[each]}" for each in site.hazards)
     if site.reason:
         yield f"    reason: {printable(site.reason)}"

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import TypeVar
 
 from cuwarden.binaries.image import Skipped
-from cuwarden.guard.results import IN_PROFILE, Authentication
+from cuwarden.guard.results import IN_PROFILE, Authentication, Outcome
 from cuwarden.guard.rewrite.results import HardenedSite, Hardening, KernelCost
 from cuwarden.report.audit import function_text, site_document
 from cuwarden.report.documents import Document, document
@@ -56,9 +56,16 @@ def _cost(cost: KernelCost, view: View) -> str:
 def _verdict(result: Hardening, view: View) -> Iterator[str]:
     total, missing = sum(result.summary[each] for each in IN_PROFILE), len(result.unchecked)
     how = "protected" if result.mode == "enforce" else "checked; a miss is recorded, and not stopped"
-    yield f"{total - missing:,} of {plural(total, 'dynamic site')} in the {result.profile} profile {how}."
+    if result.mode == "detect" and (trapping := result.summary[Outcome.PROTECTED]):
+        how = f"checked; {trapping:,} had a check already, which traps on a miss and records nothing"
+    if total:
+        yield f"{total - missing:,} of {plural(total, 'dynamic site')} in the {result.profile} profile {how}."
+    else:
+        yield f"There is no dynamic site in the {result.profile} profile, so no check was added."
     counts = Counter(site.authentication or Authentication.SET for site in result.sites if site.checked)
     yield from (f"  {counts[each]:,} by {name}" for each, name in _PROTECTIONS.items() if counts[each])
+    if outside := result.summary[Outcome.PROFILE_EXCLUDED]:
+        yield f"The profile leaves out {plural(outside, 'dynamic site')}."
     if missing and result.passed:
         yield f"{view.terminal.styled('PARTIAL', 'warning')}: {plural(missing, 'site')} left unprotected."
     elif missing:

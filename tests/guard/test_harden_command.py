@@ -50,6 +50,24 @@ def test_it_protects_every_site_once_and_leaves_its_input(cli, plain, out, tmp_p
         assert (tmp_path / "again").read_bytes() == out.read_bytes()
 
 
+def test_the_audit_of_the_output_keeps_source_lines_and_shows_the_authentication(cli, out):
+    plain = nvidia.cubin(CFI / "rec.cu", "sm_80", "-lineinfo")
+    assert cli("harden", plain, "-o", out).code == 0
+    (before,), (after,) = audit(plain).sites, audit(out).sites
+    assert after.source == before.source is not None
+    assert "authenticated: keyed-tag" in cli("audit", out).out
+    again = cli("harden", out, "-o", out.with_name("again"), "--mode", "detect").out
+    assert ("traps on a miss" in again, "not stopped" in again) == (True, False)
+    assert "no check was added" in cli("harden", plain, "-o", out, "--profile", "forward").out
+
+
+def test_the_stall_counts_of_a_debug_build_do_not_count_against_a_check():
+    source = """__device__ int (*table[3])(int);
+    __device__ int inc(int x) { return x + 1; }
+    extern "C" __global__ void k(int *o) { table[1] = inc; *o = table[o[1] % 3](o[2] > 5 ? o[3] : o[4] < 2); }"""
+    assert harden(build(source, "sm_75", False, ("-G",))).coverage == 1
+
+
 def test_json_ties_the_input_to_the_output(cli, plain, out):
     found = cli("harden", plain, "-o", out, "--format", "json").json
     assert (found["command"], found["passed"], found["coverage"], found["skipped"]) == ("harden", True, 1, [])

@@ -159,9 +159,12 @@ class _Verifier:
 
 
 def _read_too_soon(candidate: Candidate) -> list[str]:
-    """A branch that runs before its predicate is ready takes the old one. A listing may lack the stall counts."""
+    """A branch that runs before its predicate is ready takes the old one.
+
+    The compiler's own stall counts are trusted, and a listing may lack them.
+    """
     code = candidate.regions.code
-    offsets = (at for run in candidate.region.runs for at in run)
+    offsets = (at for run in candidate.region.runs for at in run if at > candidate.regions.end)
     tests = [at for at in offsets if code.instructions[at].opcode in ("ISETP", "PLOP3")]
     return dependency_faults(code, tests) if isinstance(code, WordCode) else []
 
