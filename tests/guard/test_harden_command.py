@@ -68,6 +68,20 @@ def test_the_stall_counts_of_a_debug_build_do_not_count_against_a_check():
     assert harden(build(source, "sm_75", False, ("-G",))).coverage == 1
 
 
+def test_a_moved_call_adds_no_hazard():
+    source = """__device__ int inc(int x) { return x + 1; }
+    __device__ int (*hook)(int) = inc;
+    __device__ __noinline__ int both(int x) {
+      volatile int a = 1, b = 2, *p = x & 1 ? &a : &b;
+      *p = hook(x);
+      return x > 99 ? both(x / 9) * a + b : 0;
+    }
+    extern "C" __global__ void k(int *o) { *o = both(*o); }"""
+    plain = build(source, "sm_120", True)
+    hardened = harden(plain, experimental=True).data
+    assert [{site.hazards for site in audit(each).sites} for each in (plain, hardened)] == [{()}, {()}]
+
+
 def test_json_ties_the_input_to_the_output(cli, plain, out):
     found = cli("harden", plain, "-o", out, "--format", "json").json
     assert (found["command"], found["passed"], found["coverage"], found["skipped"]) == ("harden", True, 1, [])

@@ -114,7 +114,8 @@ class _Scan:
 
 
 def scan_frame(reader: TextReader, paths: Paths, entry: int) -> Frame:
-    scan, order = _Scan(reader, paths), sorted(paths.runs(entry))
+    # A run comes after one that leads to it, or a store would be judged before its address is known.
+    scan, order = _Scan(reader, paths), paths.runs(entry)
     states: dict[int, _Pointers] = {start: {STACK_POINTER: False} for start in order}
 
     def update(start: int) -> list[int]:

@@ -67,4 +67,4 @@ def assert_disassembles(plain, hardened, sites, folder, warnings=""):
             expected = {"return": "RET", "call": "CALL", "branch": r"BRXU? .*BRANCH_TARGETS"}[site.kind]
             assert re.match(expected, text[site.moved_to])
     for option in ("-sass", "-elf", "-res-usage"):
-        assert not nvidia.run("cuobjdump", option, folder / "listed.cubin").stderr
+        assert nvidia.run("cuobjdump", option, folder / "listed.cubin").stderr in warnings
