@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from cuwarden.cfg import blocks
+from cuwarden.cfg import blocks, chains
 from cuwarden.cfg.flow import Flow
 from cuwarden.cfg.graph import Cfg, Code
 
@@ -53,50 +53,26 @@ class CallGraph:
         )
 
     @cached_property
-    def _callees(self) -> dict[str, dict[str, None]]:
-        found: dict[str, dict[str, None]] = {name: {} for name in self.functions}
+    def _callees(self) -> dict[str, dict[str | None, None]]:
+        found: dict[str, dict[str | None, None]] = {name: {} for name in self.functions}
         for call in self.calls:
-            if call.callee in found:
-                found[call.caller][call.callee] = None
+            found[call.caller][call.callee] = None
         return found
 
     def callees(self, name: str) -> tuple[str, ...]:
         """The functions of this graph that one is known to call."""
-        return tuple(self._callees[name])
+        return tuple(each for each in self._callees[name] if each is not None and each in self.functions)
 
     @cached_property
     def bottom_up(self) -> tuple[str, ...]:
-        """The functions that neither recurse nor call one that does, each after its callees."""
-        waiting = {name: len(callees) for name, callees in self._callees.items()}
-        callers: dict[str, list[str]] = {name: [] for name in waiting}
-        for name, callees in self._callees.items():
-            for callee in callees:
-                callers[callee].append(name)
-        order = [name for name, count in waiting.items() if not count]
-        for name in order:
-            for caller in callers[name]:
-                waiting[caller] -= 1
-                if not waiting[caller]:
-                    order.append(caller)
-        return tuple(order)
+        return tuple(chains.bottom_up(self._callees))
 
     @property
     def recursive(self) -> bool:
         return len(self.bottom_up) < len(self.functions)
 
     def deepest(self, frames: Mapping[str, int]) -> int | None:
-        """The largest sum of frames along a chain of calls from the kernel; None under recursion.
-
-        An unresolved call counts as a call to any function that nothing is known to call.
-        """
-        if self.recursive:
-            return None
-        depth: dict[str, int] = {}
-        for name in self.bottom_up:
-            depth[name] = frames[name] + max((depth[callee] for callee in self.callees(name)), default=0)
-        called = {call.callee for call in self.calls}
-        uncalled = [depth[name] for name in self.functions if name not in called and name != self.root]
-        return depth[self.root] + (max(uncalled, default=0) if None in called else 0)
+        return chains.deepest(self._callees, self.root, frames)
 
     @cached_property
     def summaries(self) -> Summaries:

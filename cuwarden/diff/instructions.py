@@ -139,7 +139,10 @@ def _scan_batch(settings: Settings, queries: list[tuple[Image, int, list[Pattern
 
 def scan(queries: dict[Side, list[Pattern]], settings: Settings) -> dict[Side, Scan]:
     """The kernels must be of an architecture that is decoded."""
-    sides = sorted(queries, key=lambda side: (side.image.kind, side.image.arch))
+    refused = {side: Skipped(side.image.id, reason) for side in queries if (reason := side.too_large)}
+    sides = sorted(
+        (side for side in queries if side not in refused), key=lambda side: (side.image.kind, side.image.arch)
+    )
     tasks = [
         [(side.image, side.summary.index, queries[side]) for side in batch]
         for batch in workers.batches(sides, lambda side: side.summary.resources.instructions or 0, _TASK)
@@ -150,4 +153,4 @@ def scan(queries: dict[Side, list[Pattern]], settings: Settings) -> dict[Side, S
         settings,
         "Reading instructions",
     )
-    return dict(zip(sides, scans, strict=True))
+    return {**refused, **dict(zip(sides, scans, strict=True))}

@@ -47,6 +47,10 @@ def _judge(base: Side, head: Side, modules: Mapping[Image, Module], show: bool) 
             (),
             attributes,
         )
+    if reason := base.too_large or head.too_large:
+        return Judgement(
+            Verdict.UNKNOWN, f"its bytes or its image's data differ, and {reason}", (), attributes
+        )
     try:
         if reads_no_changed_data(base, head, old.module, new.module):
             return Judgement(Verdict.IDENTICAL, "the same instructions and data", (), attributes)
@@ -69,7 +73,9 @@ def _judge_batch(settings: Settings, show: bool, pairs: list[tuple[Side, Side]])
     modules = {image: opened(image, settings.cache) for image in dict.fromkeys(side.image for side in sides)}
     prefetch(
         code
-        for side in sides
+        for pair in pairs
+        if not any(side.too_large for side in pair)
+        for side in pair
         if isinstance(module := modules[side.image], SassModule)
         for code in module.codes(side.summary.index)
     )
@@ -84,6 +90,8 @@ def judge_all(pairs: Sequence[tuple[Side, Side]], settings: Settings, show: bool
         """A task holds its images open, so a large one counts even if little of it changed."""
         fresh = {side.image for side in pair} - seen
         seen.update(fresh)
+        if any(side.too_large for side in pair):
+            return 0
         instructions = sum(side.summary.resources.instructions or 0 for side in pair)
         if pair[0].body == pair[1].body:  # seldom needs the prover
             instructions //= 4

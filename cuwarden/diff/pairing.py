@@ -10,6 +10,7 @@ from cuwarden.binaries.image import Image, ImageKind
 from cuwarden.program import names
 from cuwarden.program.survey import Summary
 
+MOST_INSTRUCTIONS = 500_000  # with callees; comparing that many takes about 4 GB
 _MOST_WEIGHED = 250_000  # candidate pairs; a larger crowd under one name pairs in order
 
 
@@ -31,6 +32,13 @@ class Side:
     @property
     def tuning(self) -> Hashable:
         return self.image.triton.tuning if self.image.triton else None
+
+    @property
+    def too_large(self) -> str | None:
+        """Why its instructions are not read, if they are not."""
+        count = self.summary.resources.instructions or 0
+        reason = f"it reaches {count:,} instructions, and at most {MOST_INSTRUCTIONS:,} are analysed"
+        return reason if count > MOST_INSTRUCTIONS else None
 
     @property
     def body(self) -> Hashable:

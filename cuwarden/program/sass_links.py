@@ -36,6 +36,9 @@ class SassLinks:
     ) -> None:
         self._cubin, self._code_digest, self._calls_pointer = cubin, code_digest, calls_pointer
         self._reach: dict[int, Reach] = {}
+        self._named: dict[int, list[int]] = {}
+        self._own: dict[int, tuple[bytes, list[int]]] = {}
+        self._contexts: dict[int, bytes] = {}
         self._data: dict[int, Datum] = {}
         self._digests: dict[int, bytes] = {}
 
@@ -93,7 +96,7 @@ class SassLinks:
         if not self._has_device_sections and not cubin.has_linked_code:
             return Reach([start], [], _NO_IMPORTS)
         sections, variables, imports = {start: None}, dict[int, None](), set[str]()
-        pending = self._named_by(start)
+        pending = [*self._named_by(start)]
         for index in pending:
             symbol = cubin.symbols[index]
             if not symbol.section:
@@ -114,13 +117,13 @@ class SassLinks:
         return Reach(list(sections), list(variables), frozenset(imports))
 
     def _named_by(self, section: int) -> list[int]:
-        cubin = self._cubin
-        found = [
-            each.symbol for index in (section, *self._banks(section)) for each in cubin.relocations(index)
-        ]
-        if self._has_device_sections and self.address_taken and self._calls_pointer(section):
-            found += self.address_taken
-        return found
+        if section not in self._named:
+            cubin, banks = self._cubin, self._banks(section)
+            found = [each.symbol for index in (section, *banks) for each in cubin.relocations(index)]
+            if self._has_device_sections and self.address_taken and self._calls_pointer(section):
+                found += self.address_taken
+            self._named[section] = list(dict.fromkeys(found))
+        return self._named[section]
 
     @cached_property
     def _has_device_sections(self) -> bool:
@@ -228,28 +231,38 @@ class SassLinks:
         taken = [(self._place(each), self._code(cubin.symbols[each].section)) for each in self.address_taken]
         return digest(parts, taken)
 
-    def _code(self, start: int) -> bytes:
-        cubin, sections = self._cubin, self.reach(start).sections
-        position = {section: index for index, section in enumerate(sections)}
-        parts: list[object] = []
-        for section in sections:
-            parts.append(self._code_digest(section))
+    def _own_code(self, section: int) -> tuple[bytes, list[int]]:
+        """A digest of a section and its relocations, and the code sections that it counts those in by number."""
+        if section not in self._own:
+            cubin, numbers, parts = self._cubin, dict[int, int](), list[object]()
             for each in cubin.relocations(section):
                 symbol = cubin.symbols[each.symbol]
-                target = (position[symbol.section], symbol.value) if symbol.section in position else None
+                is_code = symbol.section in cubin.functions
+                target = (numbers.setdefault(symbol.section, len(numbers)), symbol.value) if is_code else None
                 parts.append((each.offset, each.type, each.addend, target))
-        return digest(*parts)
+            self._own[section] = digest(self._code_digest(section), parts), list(numbers)
+        return self._own[section]
+
+    def _code(self, start: int) -> bytes:
+        sections = self.reach(start).sections
+        position = {section: index for index, section in enumerate(sections)}
+        return digest(
+            [(own, [position[each] for each in named]) for own, named in map(self._own_code, sections)]
+        )
+
+    def _context(self, section: int) -> bytes:
+        if section not in self._contexts:
+            cubin = self._cubin
+            named = (each.symbol for each in cubin.relocations(section))
+            outside = [
+                self._place(each) for each in named if cubin.symbols[each].section not in cubin.functions
+            ]
+            self._contexts[section] = digest(outside, *map(self._section_digest, self._banks(section)))
+        return self._contexts[section]
 
     def digests(self, start: int) -> tuple[bytes, bytes]:
         """Of the code that a section reaches, and of all else that could make equal code behave differently."""
-        cubin, context = self._cubin, list[object]([self.data_digest])
-        for section in self.reach(start).sections:
-            outside = (each.symbol for each in cubin.relocations(section))
-            context.append(
-                [self._place(each) for each in outside if cubin.symbols[each].section not in cubin.functions]
-            )
-            context += map(self._section_digest, self._banks(section))
-        return self._code(start), digest(*context)
+        return self._code(start), digest(self.data_digest, *map(self._context, self.reach(start).sections))
 
     def linkage(self) -> Linkage:
         cubin = self._cubin

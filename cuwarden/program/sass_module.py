@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -12,9 +12,10 @@ from cuwarden.binaries import attributes, elf, lines
 from cuwarden.binaries.attributes import UNBOUNDED, Attribute
 from cuwarden.binaries.cubin import Cubin
 from cuwarden.binaries.image import Image
+from cuwarden.cfg import blocks, chains
 from cuwarden.cfg.calls import CallGraph
 from cuwarden.cfg.flow import Flow
-from cuwarden.cfg.sass_flow import SectionFacts, decode_words
+from cuwarden.cfg.sass_flow import SectionFacts, decode_words, sass_flow
 from cuwarden.errors import InputError, UsageError
 from cuwarden.isa import word as words
 from cuwarden.parsers.sass_model import ListedSection
@@ -48,6 +49,9 @@ class SassModule:
         self._codes: dict[int, WordCode | TextCode] = {}
         self._records: dict[int, list[tuple[int, bytes]]] = {}
         self._by_ident: dict[int, dict[int, bytes]] = {}
+        self._callees: dict[int, chains.Callees] = {}
+        self._traffic: dict[int, list[int] | None] = {}
+        self._mixes: dict[int, dict[str, int]] = {}
         self.links = SassLinks(cubin, self._code_digest, self._has_dynamic_call)
         self.names: Sequence[str] = [cubin.symbols[index].name for index in cubin.kernels]
         self.complete = listed is None or ".nv.info" in cubin.by_name
@@ -132,7 +136,9 @@ class SassModule:
     def _has_dynamic_call(self, section: int) -> bool:
         if not self.image.arch.analysed:
             return True
-        return any(transfer.callees is None for transfer in self.code(section).flow.transfers.values())
+        code = self.code(section)
+        flow = self._calls_alone(section, code) if isinstance(code, WordCode) else code.flow
+        return any(transfer.callees is None for transfer in flow.transfers.values())
 
     @cached_property
     def _edges(self) -> Edges:
@@ -142,13 +148,10 @@ class SassModule:
 
     def call_graph(self, kernel: int) -> CallGraph:
         """With the functions that each indirect call may reach."""
-        return self._graph(kernel, self._edges.flow)
-
-    def _graph(self, kernel: int, flow: Callable[[int], Flow]) -> CallGraph:
         if not self.image.arch.analysed:
             raise UsageError(f"{self.image.id}: graphs need sm_75 to sm_121, and this is {self.image.arch}")
         root = self.links.name(self.cubin.kernels[kernel])
-        pieces = [(flow(section), self.code(section)) for section in self.sections(kernel)]
+        pieces = [(self._edges.flow(section), self.code(section)) for section in self.sections(kernel)]
         return CallGraph(root, pieces, shared_registers=True)
 
     def mix(self, kernel: int) -> dict[str, int] | None:
@@ -156,8 +159,10 @@ class SassModule:
         if len(codes) == 1:
             return codes[0].mix()
         total: Counter[str] = Counter()
-        for code in codes:
-            total.update(code.mix())
+        for section in self.sections(kernel) if codes else ():
+            if section not in self._mixes:
+                self._mixes[section] = self.code(section).mix()
+            total.update(self._mixes[section])
         return dict(total.most_common()) if self.image.arch.analysed else None
 
     def spills(self, section: int) -> frozenset[int] | None:
@@ -176,19 +181,27 @@ class SassModule:
         callees = [symbol.value for symbol in symbols if not symbol.other & elf.STO_CUDA_ENTRY]
         return spills.spill_offsets(self.code(section), accesses, marked, callees)
 
+    def _section_traffic(self, section: int) -> list[int] | None:
+        accesses, totals = list(self.code(section).local_accesses()), [0] * 4
+        spilled = self._spills(section, accesses) if accesses else frozenset()
+        if spilled is None:
+            return None
+        for access in accesses:
+            totals[2 * (access.offset not in spilled) + (not access.is_store)] += access.width
+        return totals
+
     def _local_traffic(self, kernel: int) -> Sequence[int | None]:
         """Bytes of spill stores, spill loads, other stores and other loads."""
         if not self.image.arch.analysed:
             return [None] * 4
-        totals = [0] * 4
+        parts = []
         for section in self.sections(kernel):
-            accesses = list(self.code(section).local_accesses())
-            spilled = self._spills(section, accesses) if accesses else frozenset()
-            if spilled is None:
+            if section not in self._traffic:
+                self._traffic[section] = self._section_traffic(section)
+            if (part := self._traffic[section]) is None:
                 return [None] * 4
-            for access in accesses:
-                totals[2 * (access.offset not in spilled) + (not access.is_store)] += access.width
-        return totals
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else list(map(sum, zip(*parts, strict=True)))
 
     def _stack(self, kernel: int) -> tuple[int | None, bool]:
         cubin, sections = self.cubin, self.sections(kernel)
@@ -204,14 +217,34 @@ class SassModule:
         needs_depth = stated is None and self.complete and not self.imports(kernel)
         if not needs_depth and len(sections) == 1 and self._cannot_recurse(sections[0]):
             return stated, False
-        # A superset of callees could show recursion where there is none.
-        graph = self._graph(kernel, self._edges.direct_flow)
-        if graph.recursive:
-            return None, True
-        if not needs_depth:
-            return stated, False
+        calls = {name: callees for section in sections for name, callees in self._calls(section).items()}
         sizes = {self.links.name(index): size for index, size in frames.items()}
-        return graph.deepest({name: sizes.get(name, 0) for name in graph.functions}), False
+        depth = chains.deepest(calls, self.links.name(cubin.kernels[kernel]), sizes)
+        return depth if needs_depth or depth is None else stated, depth is None
+
+    def _calls(self, section: int) -> chains.Callees:
+        """Indirect calls stay unresolved: a superset of callees could show recursion where there is none."""
+        if section not in self._callees:
+            code, (own, *others) = self.code(section), self.cubin.functions[section]
+            if others or not isinstance(code, WordCode):
+                groups = {
+                    name: [block.transfer for block in members if block.transfer]
+                    for name, members, _ in blocks.build(self._edges.direct_flow(section))
+                }
+            else:
+                groups = {self.links.name(own): list(self._calls_alone(section, code).transfers.values())}
+            self._callees[section] = {
+                name: {
+                    callee for each in group for callee in ((None,) if each.callees is None else each.callees)
+                }
+                for name, group in groups.items()
+            }
+        return self._callees[section]
+
+    def _calls_alone(self, section: int, code: WordCode) -> Flow:
+        """A flow without branches, which are most of the cost of one."""
+        found = decode_words(code.select(_LINKED_TRANSFERS), code.arch)
+        return sass_flow(code.offsets, code.padding, found, self._facts(section))
 
     def _cannot_recurse(self, section: int) -> bool:
         cubin, code = self.cubin, self.code(section)

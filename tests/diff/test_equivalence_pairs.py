@@ -170,9 +170,15 @@ SASS_CHANGES = {
     "which half": "HADD2 R0, R4.«H0_H0¦H1_H1», R5",
     "what a callee leaves": "MOV R0, R4; MOV R20, @next; MOV R21, RZ; CALL.REL.NOINC `(f) --- MOV «R0¦R9», R5",
     "where a function that others call leaves its result": "MOV R0, R4 --- MOV «R8¦R9», 0x1",
+    "the carry into a pointer's high word": "IADD3 R8, P1, R4, 0x8, RZ; IADD3 R10, P2, R4, 0x4, RZ;"
+    " IADD3.X R9, RZ, R5, RZ, «P1¦P2», !PT; LDG.E R0, [R8.64]",
+    "the high word of a pointer's offset": "IADD3 R8, P1, R4, -0x8, RZ;"
+    " IADD3.X R9, R5, «-0x1¦0x0», RZ, P1, !PT; LDG.E R0, [R8.64]",
     "a NaN without its bits": "«¦NOP;» FSEL R0, R4, +QNAN , !PT",
 }
 SASS_HARMLESS = {
+    "an offset added word by word": "«IADD3 R8, P1, R4, -0x8, RZ; IADD3.X R9, R5, -0x1, RZ, P1, !PT;"
+    " LDG.E R0, [R8.64+0xc]¦LDG.E R0, [R4.64+0x4]»",
     "spellings of a sum": "«LEA R0, R4, R5, 0x2¦IMAD.SHL.U32 R9, R4, 0x4, RZ; IMAD.IADD R0, R5, 0x1, R9»",
     "a call at another offset": "«¦NOP;» MOV «R8¦R9», R4; MOV R20, @next; MOV R21, RZ; CALL.REL.NOINC `(f)"
     "--- MOV R0, «R8¦R9»",

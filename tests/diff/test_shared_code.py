@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import cuwarden
-from cuwarden.diff import builds, unread_data
+from cuwarden.diff import builds, pairing, unread_data
 from cuwarden.program.resources import Resources
 from tests import nvidia, samples
 from tests.program.test_identity import versions
@@ -119,3 +119,13 @@ def test_a_shared_image_that_is_cut_short_is_no_pass(monkeypatch):
     cut = samples.ptx().rstrip().removesuffix(b"}")
     brief, full = brief_and_full(monkeypatch, [samples.fatbin(), cut], [samples.fatbin(), cut])
     assert brief.exit_code == full.exit_code == 2
+
+
+def test_a_kernel_past_the_size_limit_is_not_analysed(monkeypatch):
+    monkeypatch.setattr(pairing, "MOST_INSTRUCTIONS", 10)
+    base, head = (nvidia.cubin(each) for each in (samples.SCALE, samples.OTHER_SCALE))
+    assert cuwarden.compare(base, base).passed
+    changed = cuwarden.compare(base, head)
+    forbidding = cuwarden.check(base, config={"budget": [{"kernel": "*", "forbid": ["DFMA"]}]})
+    assert (changed.kernels[0].verdict, changed.passed, forbidding.passed) == ("unknown", False, False)
+    assert all("at most 10 are analysed" in cuwarden.render(each, "text") for each in (changed, forbidding))

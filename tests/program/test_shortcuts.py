@@ -6,6 +6,7 @@ import pytest
 
 import cuwarden
 from cuwarden.binaries.image import ImageKind
+from cuwarden.cfg.calls import CallGraph
 from cuwarden.parsers import ptx_outline
 from cuwarden.program import inspection, names
 from cuwarden.program.opening import kernel_names, open_image
@@ -27,14 +28,22 @@ extern "C" __global__ void mutual(int* p) {{ *p = ping(*p); }}
 LIBRARIES = ["nvjpeg", *(pytest.param(name, marks=pytest.mark.large) for name in ("curand", "cusparse"))]
 
 
+def direct_graph(module, index):
+    pieces = [(module._edges.direct_flow(each), module.code(each)) for each in module.sections(index)]
+    return CallGraph(module.names[index], pieces, shared_registers=True)
+
+
 def recursion(images):
     """For each kernel of one section: its name, what the words rule out, and what the graph says."""
     for image in images:
         module = open_image(image, None)
         for index, name in enumerate(module.names):
             if len(module.sections(index)) == 1:
-                graph = module._graph(index, module._edges.direct_flow)
-                yield name, module._cannot_recurse(module.section(index)), graph.recursive
+                yield (
+                    name,
+                    module._cannot_recurse(module.section(index)),
+                    direct_graph(module, index).recursive,
+                )
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
@@ -44,6 +53,18 @@ def test_words_rule_out_recursion_only_where_there_is_none(arch):
         ("direct", False, True),
         ("mutual", False, True),
     }
+
+
+@pytest.mark.parametrize("flag", ["-rdc=true", "-G"])
+def test_functions_in_sections_of_their_own_need_no_graph(flag):
+    module = open_image(cuwarden.load(nvidia.cubin(CALLS, "sm_90", flag)).images[0], None)
+    for index, name in enumerate(module.names):
+        graph = direct_graph(module, index)
+        calls = {
+            key: each for section in module.sections(index) for key, each in module._calls(section).items()
+        }
+        assert calls == {each: set(graph.callees(each)) for each in graph.functions}
+        assert module.figures(index).stack_unbounded == graph.recursive == (name != "chain")
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

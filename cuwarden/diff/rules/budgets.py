@@ -87,7 +87,7 @@ def not_analysed(demands: Demands) -> Iterator[Hit]:
         if pattern.isa != image.kind:
             why = _HINTS[pattern.isa]
         elif pattern not in demands.found:
-            why = "its instructions could not be decoded"
+            why = demands.kernel.too_large or "its instructions could not be decoded"
         elif pattern in demands.forbid and demands.kernel.summary.imports:
             why = "it uses unlinked device code; give the linked binary"
         else:

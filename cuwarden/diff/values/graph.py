@@ -111,6 +111,30 @@ class Graph:
 
     def pack(self, parts: list[int]) -> int:
         """32-bit words, lowest first, as one value."""
+        if len(parts) == 2 and (step := self._carried_constant(*parts)):
+            return self.sum(64, [(self._pack(step[0]), 1)], step[1])
+        return self._pack(parts)
+
+    def _carried_constant(self, low: int, high: int) -> tuple[list[int], int] | None:
+        """If two words are a 64-bit value plus a constant, added word by word: that value's, and the constant."""
+        upper = self.as_sum(high, 32)
+        for term, factor in upper.terms:
+            flag = self.operands[term][0] if self.kinds[term] == "carry" and factor == 1 else None
+            if flag is None or self.kinds[flag] != "overflow" or self.details[flag] != 1:
+                continue
+            addends = self.operands[self.operands[flag][0]]
+            for before, added in (addends, addends[::-1]):
+                constant = self.value(added)
+                if (
+                    constant is not None
+                    and constant >> 32 == 0
+                    and low == self.sum(32, [(before, 1)], constant)
+                ):
+                    rest = self.sum(32, [each for each in upper.terms if each[0] != term])
+                    return [before, rest], constant + (upper.constant << 32)
+        return None
+
+    def _pack(self, parts: list[int]) -> int:
         if len(parts) == 1:
             return parts[0]
         whole = self.operands[parts[0]]
