@@ -84,6 +84,7 @@ ROWS: dict[str, Row] = {
     # Memory
     **_memory("LD", Action.LOAD, Space.GENERIC, "p?r"),
     **_memory("LDG", Action.LOAD, Space.GLOBAL, "p?rr?"),
+    **_memory("LDGMC", Action.LOAD, Space.GLOBAL, "r"),
     **_memory("LDS", Action.LOAD, Space.SHARED, "p?r"),
     **_memory("LDL", Action.LOAD, Space.LOCAL, "r"),
     **_memory("LDC ULDC LDCU", Action.LOAD, Space.CONSTANT, "rr?"),
@@ -110,6 +111,7 @@ ROWS: dict[str, Row] = {
     # Copies that end later
     **_memory("LDGSTS", Action.ASYNC, Space.GLOBAL),
     **_memory("STAS REDAS", Action.ASYNC, Space.SHARED),
+    **_memory("UGETNEXTWORKID UMEMSETS", Action.ASYNC, Space.SHARED, "", fixed(1, 1, 1)),
     **_memory("UBLKCP UBLKRED", Action.ASYNC, Space.GLOBAL, "", widths.bulk_copy),
     **_memory("UBLKPF", Action.ASYNC, Space.GLOBAL, "", fixed(2, 1, 2)),
     **_memory("UTMALDG", Action.ASYNC, Space.GLOBAL, "", widths.tensor_copy(2)),
@@ -152,9 +154,9 @@ CATEGORIES: dict[str, Category] = {
     **{name: row.category for name, row in ROWS.items()},
     # These are counted in the mix, and their effects are unknown.
     **dict.fromkeys(("FHADD2", "FHMUL2", "FHFMA2", "QADD4", "QMUL4", "QFMA4"), _H),
-    **dict.fromkeys(("TMML", "FOOTPRINT", "SUQUERY", "CCTLT", "UCCTL", "UMEMSETS"), Category.MEMORY),
-    **dict.fromkeys(("UBLKL2CCTL", "UTMAL2CCTL", "LDGMC", "UREDGR", "USTGR"), Category.MEMORY),
-    **dict.fromkeys(("WARPGROUPSET", "UGETNEXTWORKID"), _SYNC),
+    **dict.fromkeys(("TMML", "FOOTPRINT", "SUQUERY", "CCTLT", "UCCTL"), Category.MEMORY),
+    **dict.fromkeys(("UBLKL2CCTL", "UTMAL2CCTL", "UREDGR", "USTGR"), Category.MEMORY),
+    "WARPGROUPSET": _SYNC,
     "RPCMOV": _CONTROL,
     "UCLEA": _I,
 }

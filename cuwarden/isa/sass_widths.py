@@ -19,8 +19,8 @@ Rule: TypeAlias = Callable[[Statement], Widths]
 _BYTES = {
     **dict.fromkeys(("U8", "S8"), 1),
     **dict.fromkeys(("U16", "S16"), 2),
-    **dict.fromkeys(("64", "U64", "S64", "SD64", "F64", "F32x2", "F16x4", "BF16x4"), 8),
-    **dict.fromkeys(("128", "F32x4", "F16x8", "BF16x8"), 16),
+    **dict.fromkeys(("64", "U64", "S64", "SD64", "F64", "F32x2", "F16x4", "BF16x4", "E4M3x8", "E5M2x8"), 8),
+    **dict.fromkeys(("128", "F32x4", "F16x8", "BF16x8", "E4M3x16", "E5M2x16"), 16),
     "256": 32,
 }
 _WIDE = frozenset(name for name, size in _BYTES.items() if size > 4)

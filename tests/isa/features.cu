@@ -198,3 +198,28 @@ KERNEL tensor_memory(uint4 *v, u64 first, u64 second, u32 shape) {
   v[T] = c;
 }
 #endif
+
+#if __CUDA_ARCH__ >= 900
+#define MULTIMEM "multimem.ld_reduce.relaxed.sys.global."
+KERNEL multimem(uint4 *v, u64 *from) {
+  uint4 c;
+  u64 wide;
+  asm volatile(MULTIMEM "add.u32 %0, [%1];" : "=r"(c.x) : "l"(from));
+  asm volatile(MULTIMEM "min.s64 %0, [%1];" : "=l"(wide) : "l"(from + T));
+  asm volatile(MULTIMEM "max.v2.bf16x2 {%0, %1}, [%2];" : "=r"(c.y), "=r"(c.z) : "l"(from));
+  c.w = wide >> 7;
+  v[T] = c;
+  asm volatile(MULTIMEM "add.acc::f32.v4.f16x2" C4 ", [%4];" : OUT4 : "l"(from));
+  v[T + 32] = c;
+#ifdef TENSOR_MEMORY
+  asm volatile(MULTIMEM "add.v4.e4m3x4" C4 ", [%4];" : OUT4 : "l"(from));
+  asm volatile(MULTIMEM "add.v2.e5m2x4 {%0, %1}, [%2];" : "=r"(c.y), "=r"(c.z) : "l"(from + c.y + c.z));
+  v[T + 64] = c;
+  __shared__ uint4 slots[8];
+  u32 at = __cvta_generic_to_shared(slots);
+  asm volatile("clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 [%0], [%1];"
+               ::"r"(at), "r"(at + 16));
+  asm volatile("st.bulk.weak.shared::cta [%0], 64, 0;" ::"r"(at + 32));
+#endif
+}
+#endif
