@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Registers = frozenset[str]
 _NONE: Registers = frozenset()
 _RETURNS = (ExitKind.RETURN, ExitKind.TAIL_CALL)
+_ARGUMENTS = {"vprintf": 4, "malloc": 2, "free": 2, "__assertfail": 10}
+"""How many registers the driver's functions take from `R4` up, beside the stack pointer and return address."""
 
 
 class Step(NamedTuple):
@@ -35,6 +37,15 @@ class Step(NamedTuple):
 
     def before(self, after: Registers) -> Registers:
         return self.reads | (after - self.kills)
+
+
+def _outside(name: str, anything: Step) -> Step:
+    if name not in _ARGUMENTS:
+        return anything
+    read = {f"R{each}" for each in (1, *range(4, 4 + _ARGUMENTS[name]), 20, 21)}
+    return anything._replace(
+        reads=frozenset(each for each in anything.reads if each in read or each[0] in "UB")
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +113,8 @@ class Summaries:
             return own
         everything = self._all[cfg.name]
         anything = Step(everything, _NONE, everything)
-        callees = [self.functions.get(name, anything) for name in transfer.callees or ()] or [anything]
+        named = transfer.callees or ()
+        callees = [self.functions.get(name) or _outside(name, anything) for name in named] or [anything]
         return Step(
             own.reads.union(*(callee.reads for callee in callees)),
             _NONE if transfer.conditional else everything.intersection(*(callee.kills for callee in callees)),

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from cuwarden.program import names
+from cuwarden.program.sites.pointers import own_name
 from cuwarden.report.documents import Document, document
 from cuwarden.report.terminal import cell, clipped, plural, printable, short_name
 from cuwarden.report.view import Formats, View
@@ -64,7 +65,7 @@ def _text(result: RunResult, view: View) -> Iterator[str]:
     if result.stop:
         yield from stop_lines(result.stop)
     for violation in result.violations:
-        function = short_name((violation.function or "an unknown function").rpartition("$")[2], 80)
+        function = short_name(own_name(violation.function or "an unknown function"), 80)
         yield f"{view.terminal.styled('violation', 'error')}: {plural(violation.count, 'check')} failed"
         yield f"  the first at {violation.site:#x} in {function}, with the target {violation.target:#x}"
         yield f"  thread {violation.thread} of block {violation.block}"

@@ -14,6 +14,7 @@ from cuwarden.diff.rules.catalogue import Hit, RuleSet
 from cuwarden.program import names
 from cuwarden.program.module import Module
 from cuwarden.program.sites.model import Exposure, Hazard, Place, Precision, SiteKind
+from cuwarden.program.sites.pointers import own_name
 
 if TYPE_CHECKING:
     from cuwarden.cfg.graph import Code
@@ -99,7 +100,7 @@ def _sites(module: Module, kernel: int) -> list[_Site]:
 
 
 def _own_name(site: _Site | Site) -> str:
-    return names.normalise(site.function.rpartition("$")[2])
+    return names.normalise(own_name(site.function))
 
 
 def _unmatched(base: Sequence[_Site], head: Sequence[_Site]) -> list[_Site]:
@@ -124,7 +125,7 @@ def _unmatched(base: Sequence[_Site], head: Sequence[_Site]) -> list[_Site]:
 
 
 def _shown(function: str) -> str:
-    return names.without_parameters(names.demangle(function.rpartition("$")[2]))
+    return names.without_parameters(names.demangle(own_name(function)))
 
 
 def _evidence(function: str, code: Code, offsets: Sequence[int]) -> Evidence:
