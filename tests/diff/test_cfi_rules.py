@@ -85,3 +85,12 @@ def test_a_return_that_is_no_longer_authenticated():
     section[site.offset - 32] = NOP
     (finding,) = findings(data, section.data())
     assert "no longer authenticated" in finding.message
+
+
+def test_the_code_after_a_call_that_hardening_moved_is_compared():
+    source = (nvidia.CASES / "cfi" / "virt.cu").read_text()
+    plain = [nvidia.cubin(source.replace("x]); }", f"x]) + {each}; }}")) for each in (5, 6)]
+    hardened = [cuwarden.harden(each, key="fixed").data for each in plain]
+    assert cuwarden.compare(plain[0], hardened[0]).passed
+    changed = next(each for each in cuwarden.compare(*hardened).kernels if each.name == "k_virt")
+    assert (changed.verdict, [each.message for each in changed.findings]) == ("semantic", ["addend 5 -> 6"])

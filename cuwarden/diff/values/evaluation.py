@@ -247,7 +247,8 @@ class Evaluation(ABC):
             found = (each for each in block.successors if self.cfg.blocks[each].first == offset)
             return next((first + each for each in found), EXIT if is_kernel or not block.exit else RETURN)
 
-        onward = arm(block.offsets.stop)
+        moved = transfer.returns_to if transfer else None
+        onward = arm(block.offsets.stop if moved is None else moved)
         if transfer is None or transfer.kind in (TransferKind.CALL, TransferKind.TRAP):
             region.arms = (onward,)
             self._nodes[number].guard = self.guard if self.guard != graph.true else None
