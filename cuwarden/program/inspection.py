@@ -84,7 +84,7 @@ def inspect(source: Artifact | Input | Sequence[Input], *, mix: bool = True) -> 
     """Needs no disassembler. Without `mix`, a large input's instructions are not counted by opcode."""
     artifact = as_artifact(source)
     mix = mix or bool(artifact.selection.kernels) or sum(map(cost, artifact.images)) < LARGE
-    requests = [Request(image, artifact.selection, mix=mix) for image in artifact.images]
+    requests = [Request(image, artifact.selection, mix=mix, linkage=False) for image in artifact.images]
     surveys = list(zip(artifact.images, survey(requests, artifact.settings), strict=True))
     kernels = tuple(
         KernelInfo(each.name, image.id, str(image.arch), str(image.kind), each.resources, each.mix)

@@ -190,18 +190,33 @@ class SassModule:
             totals[2 * (access.offset not in spilled) + (not access.is_store)] += access.width
         return totals
 
+    def _uses_local_memory(self, section: int) -> bool:
+        traffic = self._traffic_of(section)
+        return traffic is None or any(traffic)
+
+    def _traffic_of(self, section: int) -> list[int] | None:
+        if section not in self._traffic:
+            self._traffic[section] = self._section_traffic(section)
+        return self._traffic[section]
+
     def _local_traffic(self, kernel: int) -> Sequence[int | None]:
         """Bytes of spill stores, spill loads, other stores and other loads."""
         if not self.image.arch.analysed:
             return [None] * 4
         parts = []
         for section in self.sections(kernel):
-            if section not in self._traffic:
-                self._traffic[section] = self._section_traffic(section)
-            if (part := self._traffic[section]) is None:
+            if (part := self._traffic_of(section)) is None:
                 return [None] * 4
             parts.append(part)
         return parts[0] if len(parts) == 1 else list(map(sum, zip(*parts, strict=True)))
+
+    def _has_no_local_memory(self, sections: Sequence[int], stack: int | None) -> bool:
+        """Then there are no accesses to look for, which is a fifth of the cost of a kernel's figures."""
+        alone = len(sections) == len(self.cubin.functions[sections[0]]) == 1
+        alone &= self._listed is None and not self.cubin.relocatable
+        return (
+            stack == 0 and alone and self.image.arch.analysed and "local" not in self.cubin.owned[sections[0]]
+        )
 
     def _stack(self, kernel: int) -> tuple[int | None, bool]:
         cubin, sections = self.cubin, self.sections(kernel)
@@ -210,9 +225,11 @@ class SassModule:
             return None, True
         functions = [index for section in sections for index in cubin.functions[section]]
         frames = {index: cubin.figures.get((Attribute.FRAME_SIZE, index), 0) for index in functions}
-        # ptxas 13.0 states a size for a recursive kernel too. A function that recurses has a frame.
-        settled = stated is not None and not any(frames[index] for index in functions[1:])
-        if settled or not self.image.arch.analysed:
+        if not self.image.arch.analysed:
+            return stated, False
+        # ptxas 13.0 states a size for a recursive kernel too, and 12.9 a frame of 0 for the function. But one that
+        # recurses uses local memory.
+        if stated is not None and (len(functions) == 1 or not any(map(self._uses_local_memory, sections))):
             return stated, False
         needs_depth = stated is None and self.complete and not self.imports(kernel)
         if not needs_depth and len(sections) == 1 and self._cannot_recurse(sections[0]):
@@ -279,7 +296,8 @@ class SassModule:
         if cubin.relocatable and registers is not None:  # the linker raises a kernel's count to its callees'
             registers = max(registers, *(cubin.registers(cubin.functions[each][0]) or 0 for each in sections))
         stack, unbounded = self._stack(kernel)
-        spill_stores, spill_loads, local_stores, local_loads = self._local_traffic(kernel)
+        traffic = [0] * 4 if self._has_no_local_memory(sections, stack) else self._local_traffic(kernel)
+        spill_stores, spill_loads, local_stores, local_loads = traffic
         most, exactly = (record.get(ident) for ident in (Attribute.MAX_THREADS, Attribute.REQNTID))
         cap = attributes.number(record.get(Attribute.MAXREG_COUNT, b""))
         return Resources(

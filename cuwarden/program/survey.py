@@ -52,6 +52,7 @@ class Request:
     identity: bool = False
     figures: bool = True
     """Without them, only the kernels' names are read: no imports, no linkage, and no code is checked."""
+    linkage: bool = True
 
 
 def limits(image: Image) -> Iterator[Skipped]:
@@ -92,7 +93,8 @@ def _survey(request: Request, settings: Settings) -> Survey:
             for index, name in enumerate(module.names)
             if request.selection.takes_kernel(name)
         )
-        return Survey(kernels, module.toolchain, module.linkage, tuple(limits(image)) if kernels else ())
+        linkage = module.linkage if request.linkage else NO_LINKAGE
+        return Survey(kernels, module.toolchain, linkage, tuple(limits(image)) if kernels else ())
     except InputError as error:
         return Survey(skipped=(Skipped.of(error),))
 

@@ -163,9 +163,9 @@ def test_spills_agree_with_ptxas(arch, mode, tmp_path):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_spills_agree_with_ptxas_12_9(arch, tmp_path):
     ptx = nvidia.nvcc(PRESSURE, "-ptx", "-arch=sm_75").read_text()
-    check_against_ptxas(
-        *assembled(ptx, tmp_path, arch, ["-maxrregcount=24"], nvidia.old_ptxas("12.9")), False
-    )
+    kernels, reports, log = assembled(ptx, tmp_path, arch, ["-maxrregcount=24"], nvidia.old_ptxas("12.9"))
+    check_against_ptxas(kernels, reports, log, False)
+    assert [kernel.name for kernel in kernels if kernel.resources.stack_unbounded] == ["recurses"]
 
 
 def test_ptxas_12_4_marks_no_spills_so_they_are_unknown(tmp_path):

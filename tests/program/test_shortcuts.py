@@ -74,6 +74,7 @@ def test_figures_equal_those_from_graphs(library, monkeypatch):
 
     quick = figures()
     monkeypatch.setattr(SassModule, "_cannot_recurse", lambda *_: False)
+    monkeypatch.setattr(SassModule, "_has_no_local_memory", lambda *_: False)
     assert figures() == quick
 
 
