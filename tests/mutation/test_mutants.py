@@ -71,6 +71,7 @@ def assert_nearly_all_accepted(results, least):
     edited = [(said, verdict) for said, kind, verdict in results if kind != "functions reordered"]
     assert len(edited) >= least
     refused = [said for said, verdict in edited if not verdict.same]
+    print(f"{len(edited) - len(refused)} of {len(edited)} accepted")
     assert len(refused) <= len(edited) // 100, "\n".join(
         [f"{len(refused)} of {len(edited)} refused", *refused]
     )
