@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -71,7 +72,7 @@ def _judge_batch(settings: Settings, show: bool, pairs: list[tuple[Side, Side]])
 
     sides = [side for pair in pairs for side in pair]
     modules = {image: opened(image, settings.cache) for image in dict.fromkeys(side.image for side in sides)}
-    prefetch(
+    codes = (
         code
         for pair in pairs
         if not any(side.too_large for side in pair)
@@ -79,6 +80,7 @@ def _judge_batch(settings: Settings, show: bool, pairs: list[tuple[Side, Side]])
         if isinstance(module := modules[side.image], SassModule)
         for code in module.codes(side.summary.index)
     )
+    prefetch(codes, meanwhile=lambda: importlib.import_module("cuwarden.diff.findings"))
     return [_judge(base, head, modules, show) for base, head in pairs]
 
 

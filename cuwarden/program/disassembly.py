@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from cuwarden.errors import ParseError
 from cuwarden.isa import word as words
@@ -37,8 +37,16 @@ def _parse(text: str | None, key: int) -> Statement:
         return Statement(ILLEGAL, (), (Keyword(f"{key:#x}"),))
 
 
-def disassemble(sections: Iterable[Sequence[int]], arch: Arch, cache: Cache | None) -> list[list[Statement]]:
-    """Starts `nvdisasm` at most once. A PC-relative operand comes back as a meaningless number."""
+def disassemble(
+    sections: Iterable[Sequence[int]],
+    arch: Arch,
+    cache: Cache | None,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> list[list[Statement]]:
+    """Starts `nvdisasm` at most once. A PC-relative operand comes back as a meaningless number.
+
+    The program takes half a second to start, in which the grammar is loaded and `meanwhile` is called.
+    """
     tool = programs.identity("nvdisasm")
     if sum(map(len, _known.values())) > _REMEMBERED:
         _known.clear()
@@ -58,7 +66,13 @@ def disassemble(sections: Iterable[Sequence[int]], arch: Arch, cache: Cache | No
     missing = {key: word for samples in wanted.values() for key, word in samples.items() if key not in texts}
     if missing:
         batch = [key | word & ~words.OPERATION_MASK for key, word in missing.items()]
-        texts.update(zip(missing, nvdisasm.disassemble(batch, arch), strict=True))
+        texts.update(
+            zip(
+                missing,
+                nvdisasm.disassemble(batch, arch, lambda: (_parse("NOP", 0), meanwhile())),
+                strict=True,
+            )
+        )
     if cache and wanted:
         lines = {name: [texts[key] for key in samples] for name, samples in wanted.items()}
         cache.put({name: json.dumps(each).encode() for name, each in lines.items() if None not in each})

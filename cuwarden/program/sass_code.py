@@ -246,7 +246,7 @@ def _opcode_filter(opcodes: frozenset[int]) -> NDArray[np.bool_]:
     return _filters[opcodes]
 
 
-def prefetch(codes: Iterable[object]) -> None:
+def prefetch(codes: Iterable[object], meanwhile: Callable[[], object] = lambda: None) -> None:
     """Disassembles those that are sections of cubins, with one start of `nvdisasm` per architecture."""
     from cuwarden.program.disassembly import disassemble
 
@@ -256,7 +256,7 @@ def prefetch(codes: Iterable[object]) -> None:
             batches[code.arch, code._cache].append(code)
     for (arch, cache), batch in batches.items():
         try:
-            sections = disassemble((each.words for each in batch), arch, cache)
+            sections = disassemble((each.words for each in batch), arch, cache, meanwhile)
         except ToolError as error:
             raise ToolError(f"{batch[0]._cubin.where}: {error}") from None
         for code, statements in zip(batch, sections, strict=True):

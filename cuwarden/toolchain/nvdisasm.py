@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cuwarden.errors import ToolError
@@ -20,7 +20,9 @@ _START_SECONDS, _WORDS_PER_SECOND = 20, 1000  # it starts in under a second, and
 _RENAMED = {101: 110}  # CUDA 13 knows Thor only by its new number
 
 
-def disassemble(batch: Sequence[int], arch: Arch) -> list[str | None]:
+def disassemble(
+    batch: Sequence[int], arch: Arch, meanwhile: Callable[[], object] = lambda: None
+) -> list[str | None]:
     """Each word's text, or None for a word that `nvdisasm` calls illegal."""
     target = f"SM{_RENAMED.get(arch.number, arch.number)}{arch.suffix if arch.suffix == 'a' else ''}"
     rejected: set[int] = set()
@@ -31,7 +33,9 @@ def disassemble(batch: Sequence[int], arch: Arch) -> list[str | None]:
         for _ in range(_RETRIES):
             kept = (_NOP if index in rejected else word for index, word in enumerate(batch))
             path.write_bytes(b"".join(word.to_bytes(words.SIZE, "little") for word in kept))
-            outcome = programs.run("nvdisasm", ["-b", target, "-ndf", path], timeout=limit)
+            outcome = programs.run(
+                "nvdisasm", ["-b", target, "-ndf", path], timeout=limit, meanwhile=meanwhile
+            )
             named = {int(address, 16) // words.SIZE for address in _REJECTED.findall(outcome.stderr)}
             if outcome.code == 0 or named <= rejected:
                 break

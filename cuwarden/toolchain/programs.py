@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,20 +81,29 @@ def run(
     arguments: Sequence[str | Path],
     cwd: Path | None = None,
     timeout: float = _DEFAULT_TIMEOUT,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Outcome:
-    """The user's setting replaces `timeout`."""
+    """The user's setting replaces `timeout`. `meanwhile` is called while the program starts."""
     path = find(program) if isinstance(program, str) else program
     limit = _timeout(timeout)
     try:
-        done = subprocess.run(
-            [path, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=limit, cwd=cwd
+        process = subprocess.Popen(
+            [path, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=cwd,
         )
-    except subprocess.TimeoutExpired:
-        raise ToolError(
-            f"{path.name} did not finish in {limit:g} s; {setting('timeout')} sets the limit"
-        ) from None
     except OSError as error:
         raise ToolError(f"{path} could not be started: {error.strerror}") from None
-    return Outcome(
-        done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
-    )
+    with process:
+        try:
+            meanwhile()
+            out, errors = process.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            raise ToolError(
+                f"{path.name} did not finish in {limit:g} s; {setting('timeout')} sets the limit"
+            ) from None
+        finally:
+            process.kill()
+    return Outcome(process.returncode, out.decode(errors="replace"), errors.decode(errors="replace"))

@@ -231,10 +231,10 @@ def test_a_small_input_does_not_wait_long_for_the_disassembler(cli, monkeypatch)
     from cuwarden.isa.arch import Arch
     from cuwarden.toolchain import nvdisasm
 
-    limits, run = [], programs.subprocess.run
+    limits, wait = [], programs.subprocess.Popen.communicate
     monkeypatch.delenv("CUWARDEN_TIMEOUT", raising=False)
     monkeypatch.setattr(
-        programs.subprocess, "run", lambda *a, **k: limits.append(k["timeout"]) or run(*a, **k)
+        programs.subprocess.Popen, "communicate", lambda *a, **k: limits.append(k["timeout"]) or wait(*a, **k)
     )
     assert nvdisasm.disassemble([0x000FC000000000000000000000007918], Arch(80)) == ["NOP"]
     assert limits == [20]
