@@ -1,6 +1,6 @@
 """Times commands on an input and on one ten times as large, and prints a Markdown table.
 
-`make bench-growth` runs it.
+`make bench-growth` runs it. An argument of `long` or `many` chooses the rows.
 """
 
 import hashlib
@@ -117,6 +117,8 @@ def main():
     print("| Input | Work | Time | At ten times the size | Peak memory | At ten times the size |")
     print("|---|---|--:|--:|--:|--:|")
     for shape, isa, command, sides, expected in WORK:
+        if sys.argv[1:] and shape not in sys.argv[1:]:
+            continue
         options = ["--kernel", "k"] if command == "cfg" else []
         small, large = (
             timed(

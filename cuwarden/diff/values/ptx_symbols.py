@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache
+from itertools import chain
 
 from cuwarden.diff.values import ptx_arithmetic
 from cuwarden.diff.values.model import Values
@@ -71,7 +72,7 @@ class Symbols:
                     values.doubts.append("two variables have one name")
                 declared[variable.name] = variable
         look_up = cache(lambda name: _datum(module, declared[name]) if name in declared else None)
-        self._variables = Variables(values, [*declared, *module.module.functions], look_up)
+        self._variables = Variables(values, chain(declared, module.module.functions), look_up)
         self._outer = _private(outer.values(), {each.name for each in reach.variables})
         self._inner = {
             code.function.name: _private(code.function.variables, set(code.mentions)) for code in reach.codes

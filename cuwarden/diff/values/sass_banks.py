@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable
-from functools import cache
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache, lru_cache
+from itertools import chain
 
 from cuwarden.binaries import attributes, elf, relocations
 from cuwarden.binaries.attributes import Attribute
+from cuwarden.binaries.cubin import Cubin
 from cuwarden.diff.values.graph import Graph
 from cuwarden.diff.values.model import Values
 from cuwarden.diff.values.variables import Variables
@@ -49,6 +51,23 @@ def upper_bound(graph: Graph, node: int, depth: int = _RANGE_DEPTH) -> int | Non
     return total if total < 1 << 31 else None
 
 
+@lru_cache(maxsize=2)
+def _data_symbols(cubin: Cubin) -> tuple[Mapping[str, int], Mapping[int, str], frozenset[str]]:
+    """Variables and data sections by a unique name, the variables' names, and the names that repeat."""
+    symbols, unique = dict[str, int](), dict[int, str]()
+    for group in cubin.variables.values():
+        for index in group:
+            name = cubin.symbols[index].name
+            unique[index] = name = f"{name}#{index}" if name in symbols else name
+            symbols[name] = index
+    # Before sm_90, each kernel of an unlinked cubin has a `_param`. Only a name that is used is in doubt.
+    repeated = frozenset(name.rpartition("#")[0] for name in symbols if "#" in name)
+    for index, symbol in enumerate(cubin.symbols):
+        if symbol.type == elf.STT_SECTION and symbol.section and not cubin.is_code(symbol.section):
+            symbols.setdefault(symbol.name, index)
+    return symbols, unique, repeated
+
+
 class Banks:
     def __init__(
         self, values: Values, module: SassModule, kernel: int, code_node: Callable[[int, int], int]
@@ -64,19 +83,8 @@ class Banks:
                 self._first_parameter = attributes.number(data[4:6])
         self._parameters = launch_attributes.parameters(records)
         values.parameter_sizes.update({index: size for index, (_, size) in enumerate(self._parameters)})
-        self._symbols: dict[str, int] = {}
-        self._names: dict[int, str] = {}
-        for group in cubin.variables.values():
-            for index in group:
-                name = cubin.symbols[index].name
-                self._names[index] = name = f"{name}#{index}" if name in self._symbols else name
-                self._symbols[name] = index
-        # Before sm_90, each kernel of an unlinked cubin has a `_param`. Only a name that is used is in doubt.
-        self._repeated = {name.rpartition("#")[0] for name in self._symbols if "#" in name}
-        for index, symbol in enumerate(cubin.symbols):
-            if symbol.type == elf.STT_SECTION and symbol.section and not cubin.is_code(symbol.section):
-                self._symbols.setdefault(symbol.name, index)
-        self.variables = Variables(values, [*self._symbols, *values.calls.functions], self._datum)
+        self._symbols, self._names, self._repeated = _data_symbols(cubin)
+        self.variables = Variables(values, chain(self._symbols, values.calls.functions), self._datum)
         self._private = [
             cubin.symbols[index].name
             for index in sorted(module.links.reach(self._home).variables)

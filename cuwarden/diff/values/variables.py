@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property, lru_cache
 
 from cuwarden.diff.values.model import Values
 from cuwarden.program import names
 from cuwarden.program.module import Datum, digest
+
+_stable_names = lru_cache(maxsize=4)(names.stable_names)  # the kernels of an image ask for the same
 
 
 def literal_name(datum: Datum) -> str:
@@ -25,9 +28,12 @@ class Variables:
     def __init__(
         self, values: Values, declared: Iterable[str], look_up: Callable[[str], Datum | None]
     ) -> None:
-        self._values, self._look_up = values, look_up
-        self._lasting = names.stable_names(declared)
+        self._values, self._declared, self._look_up = values, declared, look_up
         self._closures: dict[str, tuple[str, ...]] = {}
+
+    @cached_property
+    def _lasting(self) -> Mapping[str, str]:
+        return _stable_names(tuple(self._declared))
 
     def lasting(self, name: str) -> str:
         datum = self._look_up(name) if names.is_anonymous(name) else None
