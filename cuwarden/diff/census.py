@@ -118,13 +118,9 @@ class Census:
         return found
 
     @cached_property
-    def loops(self) -> int:
-        return sum(len(cfg.loops) for cfg in self.side.values.calls.functions.values())
-
-    @cached_property
     def tally(self) -> Counter[str]:
         side = self.side
-        found = Counter({"loops": self.loops})
+        found = Counter({"loops": side.loops})
         found.update(
             f"{memory_of(event)} {event.role}s" if event.address is not None else f"{event.role}s"
             for event in side.of_role(Role.LOAD, Role.STORE, Role.ATOMIC, Role.BARRIER, Role.FENCE, Role.CALL)

@@ -37,8 +37,9 @@ class Side:
     def too_large(self) -> str | None:
         """Why its instructions are not read, if they are not."""
         count = self.summary.resources.instructions or 0
-        reason = f"it reaches {count:,} instructions, and at most {MOST_INSTRUCTIONS:,} are analysed"
-        return reason if count > MOST_INSTRUCTIONS else None
+        if count <= MOST_INSTRUCTIONS:
+            return None
+        return f"it reaches {count:,} instructions, and at most {MOST_INSTRUCTIONS:,} are analysed"
 
     @property
     def body(self) -> Hashable:

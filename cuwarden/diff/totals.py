@@ -160,7 +160,7 @@ class Totals:
     def loop(self) -> Iterator[Sign]:
         """One whose length depends on a parameter or on memory cannot have been unrolled away."""
         (base, head), before, after = self._change.sides, self.before, self.after
-        if not self._change.same_toolchain or not self._change.same_parameters or after.loops >= before.loops:
+        if not self._change.same_toolchain or not self._change.same_parameters or head.loops >= base.loops:
             return
         remaining = 0
         for node, _, _ in after.loop_tests:
@@ -214,7 +214,7 @@ class Totals:
     def standstill(self) -> Iterator[Sign]:
         """An address that moved with a loop, and stays put though the loop remains."""
         change = self._change
-        if not change.same_toolchain or not change.same_parameters or self.after.loops < self.before.loops:
+        if not change.same_toolchain or not change.same_parameters or change.head.loops < change.base.loops:
             return
         for key in change.base.accesses:
             groups = [side.accesses.get(key, []) for side in change.sides]
@@ -290,4 +290,5 @@ class Totals:
         def tests(census: Census) -> Counter[Hashable]:
             return Counter(census.side.exact[node] for node, _, _ in census.loop_tests)
 
-        return self.before.loops == self.after.loops and tests(self.before) == tests(self.after)
+        base, head = self._change.sides
+        return base.loops == head.loops and tests(self.before) == tests(self.after)

@@ -234,6 +234,10 @@ class Traits:
         """Whether `exact` leaves part of a value out."""
         return self._hashes[2]
 
+    @cached_property
+    def loops(self) -> int:
+        return sum(len(cfg.loops) for cfg in self.values.calls.functions.values())
+
     def steps(self, node: int) -> Iterator[int]:
         """The constants that a counter goes up or down by."""
         for each in self.inputs[node] if self.graph.kinds[node] == "phi" else ():

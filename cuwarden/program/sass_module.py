@@ -224,7 +224,6 @@ class SassModule:
         if UNBOUNDED in (stated, attributes.number(self._record(sections[0], Attribute.CRS_STACK_SIZE))):
             return None, True
         functions = [index for section in sections for index in cubin.functions[section]]
-        frames = {index: cubin.figures.get((Attribute.FRAME_SIZE, index), 0) for index in functions}
         if not self.image.arch.analysed:
             return stated, False
         # ptxas 13.0 states a size for a recursive kernel too, and 12.9 a frame of 0 for the function. But one that
@@ -235,7 +234,9 @@ class SassModule:
         if not needs_depth and len(sections) == 1 and self._cannot_recurse(sections[0]):
             return stated, False
         calls = {name: callees for section in sections for name, callees in self._calls(section).items()}
-        sizes = {self.links.name(index): size for index, size in frames.items()}
+        sizes = {
+            self.links.name(each): cubin.figures.get((Attribute.FRAME_SIZE, each), 0) for each in functions
+        }
         depth = chains.deepest(calls, self.links.name(cubin.kernels[kernel]), sizes)
         return depth if needs_depth or depth is None else stated, depth is None
 

@@ -163,7 +163,6 @@ def _outlined(change: CodeChange) -> bool:
 def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
     base, head = change.sides
     before, after = map(_accumulators, change.sides)
-    loops = [sum(len(cfg.loops) for cfg in side.values.calls.functions.values()) for side in change.sides]
     for name, ours in before.items():
         theirs = after.get(name, [])
         # An integer fold has many spellings, and may share its cycle with a counter.
@@ -180,7 +179,7 @@ def _lost_in_loops(change: CodeChange) -> Iterator[Hit]:
             # Some remain. Counting them is fair only where the loops are the same, and fewer folds are in them.
             sizes = [sum(map(len, side)) for side in (ours, theirs)]
             alike = (
-                loops[0] == loops[1]
+                base.loops == head.loops
                 and change.same_toolchain
                 and _steps(head) <= _steps(base)
                 and change.base.traffic[Role.STORE, "global"] == change.head.traffic[Role.STORE, "global"]
