@@ -70,9 +70,8 @@ _PROMPT = re.compile(r"\n[^\n;]{,200}[$>%]\s*\Z")
 
 def _text(data: Buffer) -> str:
     text = str(data, json.detect_encoding(bytes(data[:4])), "replace").rstrip("\0")
-    return text.replace("\r\n", "\n").replace(
-        "\n\ufeff", "\n"
-    )  # files joined end to end each bring their mark
+    text = text.replace("\r\n", "\n") if "\r" in text else text  # the test is ten times as fast
+    return text.replace("\n\ufeff", "\n")  # files joined end to end each bring their mark
 
 
 def decode(data: Buffer) -> str:

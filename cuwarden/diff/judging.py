@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -28,7 +28,7 @@ Matching = Mapping[int, int] | None
 
 _NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.audit")
 _MANY = 8
-_LARGEST_TASK = 200_000
+_LARGEST_TASK, _MOST_AT_ONCE = 200_000, 120_000
 _SMALLEST_TASK = 15_000
 """In instructions. Each task starts the disassembler, which costs as much as analysing some 15,000."""
 
@@ -129,9 +129,24 @@ def _prepare(subjects: Iterable[Subject]) -> None:
             _ = each.attributes, [(cfg.order, cfg.dominators) for cfg in each.calls.functions.values()]
 
 
+def _codes(sides: Iterable[Side], open_image: Callable[[Image], Module]) -> Iterator[object]:
+    from cuwarden.program.sass_module import SassModule
+
+    for side in sides:
+        if side.image.kind is ImageKind.SASS and isinstance(module := open_image(side.image), SassModule):
+            yield from module.codes(side.summary.index)
+
+
+def _twin_key(pair: Pair, matching: Matching) -> Hashable:
+    """Equal for pairs that differ only in name, as instances of a template for `int` and `unsigned` may."""
+    if not all(side.summary.identity and side.summary.identity.context for side in pair):
+        return pair
+    sides = ((side.image, side.summary.identity, side.summary.resources) for side in pair)
+    return *sides, matching and tuple(matching.items())
+
+
 def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
     from cuwarden.program.sass_code import prefetch
-    from cuwarden.program.sass_module import SassModule
 
     pairs = [pair for pair, _ in tasks]
     images = dict.fromkeys(side.image for pair in pairs for side in pair)
@@ -142,29 +157,43 @@ def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matchin
         else None
         for pair in pairs
     ]
-    codes = (
-        code
-        for pair, settled in zip(pairs, early, strict=True)
-        for side in pair
-        if not settled and isinstance(module := modules[side.image], SassModule)
-        for code in module.codes(side.summary.index)
-    )
     waiting = {at: _subjects(pair, modules) for at, pair in enumerate(pairs) if not early[at]}
     changed = (each for at in waiting if pairs[at][0].body != pairs[at][1].body for each in waiting[at])
+    codes = _codes((side for at in waiting for side in pairs[at]), modules.__getitem__)
     prefetch(codes, meanwhile=partial(_prepare, changed))
-    found = [
-        early[at] or _judge(pair, waiting.pop(at), show, True, matching)
-        for at, (pair, matching) in enumerate(tasks)
-    ]
-    return [each for each in found if each]
+    found, nameless = [], dict[Hashable, Judgement]()
+    for at, (pair, matching) in enumerate(tasks):
+        subjects, key = waiting.pop(at, None), _twin_key(pair, matching)
+        judgement = (
+            nameless.get(key) or _judge(pair, subjects, show, True, matching) if subjects else early[at]
+        )
+        assert judgement is not None
+        found.append(judgement)
+        if judgement.verdict is Verdict.STRUCTURAL and not (judgement.findings or show):
+            nameless[key] = judgement
+    return found
+
+
+def _disassemble_once(pairs: Sequence[Pair], settings: Settings, also_needed: Sequence[str]) -> None:
+    """Workers then inherit the statements and the modules, which each would take a second to get for itself."""
+    from cuwarden.program.sass_code import prefetch
+
+    sides = (side for pair in pairs if pair[0].body != pair[1].body for side in pair)
+    with contextlib.suppress(InputError):  # it shows again when the pair is judged
+        codes = _codes(sides, partial(opened, cache=settings.cache))
+        prefetch(codes, meanwhile=lambda: [*map(importlib.import_module, (*_NEEDED_NEXT, *also_needed))])
 
 
 def judge_all(
-    pairs: Sequence[Pair], settings: Settings, show: bool, match: Callable[[Side], Matching]
+    pairs: Sequence[Pair],
+    settings: Settings,
+    show: bool,
+    match: Callable[[Side], Matching],
+    also_needed: Sequence[str] = (),
 ) -> list[Judgement]:
     """`pairs` come grouped by architecture, so a task seldom needs more than one start of the disassembler.
 
-    `match` is asked with a pair's head.
+    `match` is asked with a pair's head. `also_needed` names modules to import while the disassembler starts.
     """
     seen: set[Image] = set()
 
@@ -183,10 +212,15 @@ def judge_all(
     # Many pairs divide evenly, and then one task for each job starts the disassembler least often.
     parts = settings.jobs if len(pairs) > _MANY * settings.jobs else 2 * settings.jobs
     share = sum(weights.values()) // parts + 1
+    size = min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
+    is_whole = not any(side.too_large for pair in pairs for side in pair)
+    if is_whole and workers.forks(settings) and _SMALLEST_TASK < sum(weights.values()) < _MOST_AT_ONCE:
+        _disassemble_once(pairs, settings, also_needed)
+        size //= 4
     tasks = workers.batches(
         [(pair, None if pair[0].body == pair[1].body else match(pair[1])) for pair in pairs],
         lambda task: weights[id(task[0])],
-        min(max(share, _SMALLEST_TASK), _LARGEST_TASK),
+        size,
     )
     return workers.run_all(
         partial(_judge_batch, settings.for_worker(), show), tasks, settings, "Comparing kernels"

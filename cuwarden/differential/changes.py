@@ -16,6 +16,7 @@ _REGISTER = re.compile(r"\b(U?[RPB])\d+\b")
 _BANK = re.compile(r"c\[0x0\]\[0x[0-9a-f]+\]")
 _CONTEXT = 2
 """How many producers deep two instructions must agree, so that swapped operands count as a change."""
+_MOST_PATCHED = 16
 _LIBRARY_THRESHOLDS = (126, 105615, 2147483648)
 """In `exp2f`, `sinf` and `sin` of CUDA 12 and 13. No input that is tried crosses them all."""
 
@@ -78,6 +79,10 @@ class Changes:
     sites: frozenset[int]
     thresholds: Mapping[int, float]
     """By changed comparison, a constant that the other build does not test against."""
+    tests: frozenset[int]
+    """The comparisons that changed, or whose operands did."""
+    is_patch: bool
+    """A few instructions differ, and all the others are the same and in the same places."""
 
     def _copy_key(self, site: int) -> Hashable:
         line = self.wiring.subject.source(site)
@@ -106,6 +111,18 @@ class Changes:
         return list(dict.fromkeys(value for site in own for value in _constants(self.wiring, site)))
 
 
+def _patched(wirings: Sequence[Wiring], texts: Sequence[Mapping[int, str]]) -> list[set[int]] | None:
+    """Counting alike instructions cannot tell which of them changed, so a run of any would pass for that one."""
+    old, new = (
+        {site: (text, wiring.statement(site)) for site, text in own.items()}
+        for wiring, own in zip(wirings, texts, strict=True)
+    )
+    pairs = [(ours, theirs) for ours, theirs in zip(old, new, strict=False) if old[ours] != new[theirs]]
+    if len(old) != len(new) or not 0 < len(pairs) <= _MOST_PATCHED:
+        return None
+    return [set(each) for each in zip(*pairs, strict=True)]
+
+
 def changes_between(
     base: Wiring, head: Wiring, base_fields: Sequence[Field], head_fields: Sequence[Field]
 ) -> tuple[Changes, Changes]:
@@ -120,7 +137,7 @@ def changes_between(
     if not any(changed):
         changed = [set(each) for each in keys]
     own = [sites - wiring.helpers for sites, wiring in zip(changed, wirings, strict=True)]
-    changed = own if any(own) else changed
+    changed, patched = own if any(own) else changed, _patched(wirings, texts)
     tested = [
         [
             (site, value)
@@ -138,6 +155,8 @@ def changes_between(
             for site, value in tested[side]
             if site in changed[side] and _is_threshold(value) and value not in known
         }
-        return Changes(wirings[side], texts[side], frozenset(changed[side]), thresholds)
+        sites = frozenset((patched or changed)[side])
+        tests = (sites | changed[side]).intersection(wirings[side].sites_of(COMPARISONS))
+        return Changes(wirings[side], texts[side], sites, thresholds, tests, bool(patched))
 
     return of(0), of(1)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import random
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -15,8 +17,9 @@ from cuwarden.differential.geometry import Geometry
 from cuwarden.differential.seeding import enlivened, seed_of, usefulness
 from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.memory import Cause
-from cuwarden.isa.sass_groups import COMPARISONS, GLOBAL_LOADS, GLOBAL_STORES, access_bytes
+from cuwarden.isa.sass_groups import GLOBAL_LOADS, GLOBAL_STORES, access_bytes
 from cuwarden.sanitizer.guess import Guess
+from cuwarden.sanitizer.trial import Trial
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ BUDGETS = {
     "default": Budget(10_000, 8, 40_000, 24, 3_000),
     "high": Budget(300_000, 24, 600_000, 48, 50_000),
 }
-_MOST_SHARES = 3
+_MOST_SHARES, _ROUNDS, _PER_ROUND = 3, 12, 8
 _MOST_SHRINKS, _MOST_PROBES, _LONGER = 24, 4, 16
 
 
@@ -213,53 +216,70 @@ class Contest:
                     )
                     self.aimed[side].add(test)
 
-    def run(self, seed: Guess, doubted: bool) -> None:
-        """`doubted` says that a guard of the base is thought to be gone."""
-        duel, share, least = self.duel, self._share, self._budget.least_launches
-        base, head, self._seed = duel.base, duel.head, seed
-        self._play([*self._probes, seed], 0, len(self._probes) + 1)
-        head.search.explore()
-        if (trial := base.search.attempt(duel.for_base(seed)).trial).finished:
-            duel.longest = min(
-                _LONGER * trial.sweeps + len(base.subject.code), 2 * trial.sweeps + self._budget.longest
-            )
-            self._play(variations.usual(base, seed), duel.cost + share, least)
-            self._play(variations.with_nulls(base, seed), duel.cost + share, least)
-        self._play(
-            itertools.islice(variations.scattered(base, seed), 4 * least), duel.cost + share / 2, least // 2
-        )
+    def _wandering(self) -> Iterator[Guess]:
+        pick = random.Random(0)
+        for _ in range(_ROUNDS):
+            for bout in pick.choices(best, k=_PER_ROUND) if (best := self._richest_first()[:6]) else ():
+                yield variations.mutated(self.duel.base, bout.base.guess, pick)
+
+    @contextlib.contextmanager
+    def _no_longer_than(self, trial: Trial) -> Iterator[None]:
+        """Keeps the base to launches that are about as long as one that it has run."""
+        size, duel = len(self.duel.base.subject.code), self.duel
+        longest = min(_LONGER * trial.sweeps + size, 2 * trial.sweeps + self._budget.longest)
+        duel.longest = longest if trial.finished else None
+        yield
         duel.longest = None
+
+    def _reach_changes(self, least: int) -> None:
+        duel, share = self.duel, self._share
         self._play(self._found_by(1), duel.cost + share, least)
-        for side, build in ((1, head), (0, base)):
+        for side, build in ((1, duel.head), (0, duel.base)):
             if not self.accusation and (missed := self.changes[side].missed(self.executed(side))):
                 build.search.explore(missed)
                 self._play(self._found_by(side), duel.cost + share, least)
+
+    def _look_closer(self, seed: Guess, trial: Trial, doubted: bool) -> None:
+        """At the bounds of comparisons, and around the launches that ran the most."""
+        duel, base, share, least = self.duel, self.duel.base, self._share, self._budget.least_launches
         for side, changes in enumerate(self.changes):
-            tests = changes.sites.intersection(changes.wiring.sites_of(COMPARISONS))
-            self._play(self._across(side, tests), duel.cost + share / 4, 3)
+            self._play(self._across(side, changes.tests), duel.cost + share / 4, 3)
         self._play(self._across(0, self.one_sided(0)), duel.cost + (share if doubted else share / 4), 2)
-        for bout in self._richest_first()[:1]:
-            if len(bout.base.trial.executed) > len(trial.executed):
-                nearby = (
-                    variations.briefly(base, bout.base.guess),
-                    variations.each_changed(base, bout.base.guess),
-                )
+        for richest in (each.base for each in self._richest_first()[:1]):
+            if len(richest.trial.executed) > len(trial.executed):
+                nearby = variations.briefly(base, richest.guess), variations.each_changed(base, richest.guess)
                 self._play(itertools.chain(*nearby), duel.cost + share / 2, least // 2)
         for changes in self.changes:
             self._play(variations.around(base, seed, changes.thresholds.values()), duel.cost + share / 2, 2)
         for bout in [each for each in self.bouts if each.differs_by_zero][:2]:
             self._play(variations.resized(base, bout.base.guess), duel.cost + share / 2, least)
-        smaller = (head.subject.static_end, head.subject.bound) != (
-            base.subject.static_end,
-            base.subject.bound,
-        )
-        self._play(
-            variations.at_limits(
-                base, seed, wider=_widest(head.wiring) > _widest(base.wiring), shared=smaller or doubted
-            ),
-            0,
-            2,
-        )
+        # Few people change an instruction or two for no effect.
+        for bout in self._richest_first()[: self.changes[0].is_patch]:
+            with self._no_longer_than(bout.base.trial):
+                self._play(self._wandering(), duel.cost + share)
+
+    def run(self, seed: Guess, doubted: bool, brief: bool) -> None:
+        """`doubted` says that a guard of the base is thought to be gone.
+
+        A `brief` run stops at the usual variations, if they have run all of the change and nothing is in doubt.
+        """
+        duel, share, least = self.duel, self._share, self._budget.least_launches
+        base, head, self._seed = duel.base, duel.head, seed
+        self._play([*self._probes, seed], 0, len(self._probes) + 1)
+        head.search.explore()
+        trial = base.search.attempt(duel.for_base(seed)).trial
+        brief = brief and not doubted and not any(each.thresholds for each in self.changes)
+        with self._no_longer_than(trial):
+            for varied in (variations.usual, variations.with_nulls) if trial.finished else ():
+                self._play(varied(base, seed), duel.cost + share, least)
+            scattered = itertools.islice(variations.scattered(base, seed), 0 if brief else 4 * least)
+            self._play(scattered, duel.cost + share / 2, least // 2)
+        self._reach_changes(0 if brief else least)
+        if not brief or any(each.doubt for each in self.bouts):
+            self._look_closer(seed, trial, doubted)
+        old, new = ((each.subject.static_end, each.subject.bound) for each in (base, head))
+        wider = _widest(head.wiring) > _widest(base.wiring)
+        self._play(variations.at_limits(base, seed, wider=wider, shared=old != new or doubted), 0, 2)
 
     def smallest(self, bout: Bout) -> Bout:
         """A launch with fewer blocks and smaller sizes that shows the same kind of difference."""

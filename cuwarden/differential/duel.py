@@ -187,9 +187,10 @@ class Duel:
         if self._waits >= _MOST_WAITS:
             return head, False
         self._waits += 1
-        limit = _HANGS * steps if _HANGS * steps <= _LONGEST_TO_DECIDE else _LONGEST
+        enough = _HANGS * (base.trial.sweeps + min(len(self.head.subject.code), _HANGS))
+        limit = enough if enough <= _LONGEST_TO_DECIDE else _LONGEST
         head = self.head.search.attempt(replace(guess, patience=_HANGS), limit)
-        return head, head.trial.sweeps >= _HANGS * steps
+        return head, head.trial.sweeps >= enough
 
     def _compared(self, base: Attempt, guess: Guess, patient: bool) -> Bout:
         if not self.head.subject.allows(guess.block):

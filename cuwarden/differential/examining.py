@@ -40,6 +40,8 @@ class Terms:
     """The compiler or its options changed."""
     suspicions: tuple[str, ...]
     """The rules that static analysis raised."""
+    brief: bool = False
+    """Another instance of the same edit is examined fully."""
 
 
 def _renamed(guess: Guess, old: Build, new: Build) -> Guess:
@@ -204,15 +206,16 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     contest, seed, matched = _matched(old, new, terms)
     if not matched:
         return _unmatched(contest, seed)
-    contest.run(seed, "guard-removed" in terms.suspicions)
+    contest.run(seed, "guard-removed" in terms.suspicions, terms.brief)
     duel, found = contest.duel, list(sightings.errors(contest))
     outcome, reason, more = _outcome(contest, terms, found)
     found += [*more, *sightings.on_costs(contest)]
     wrapping = None
+    in_vain = outcome is Agreement.SAME and contest.changes[0].is_patch
     suspected = _NARROWED in terms.suspicions or (
-        not terms.recompiled and far.may_have_narrowed(*contest.changes)
+        not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(*contest.changes))
     )
-    if suspected and (wrap := far.wrap_between(duel, seed)):
+    if suspected and (wrap := far.wrap_between(duel, seed, in_vain)):
         said = wording.wrapping(duel, wrap)
         wrapping = f"{said} ({wording.launch(duel.base, wrap.guess)})"
         if _NARROWED not in terms.suspicions:

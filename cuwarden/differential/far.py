@@ -82,7 +82,7 @@ def _touched(build: Build, guess: Guess, block: Shape) -> tuple[Array, Array]:
     return addresses, np.repeat(sites, list(map(len, parts)))[first]
 
 
-def _launches(build: Build, seed: Guess) -> Iterator[tuple[Guess, Shape]]:
+def _launches(build: Build, seed: Guess, high_words: bool) -> Iterator[tuple[Guess, Shape]]:
     """Each is large in another way: by two sizes, by three, by a stride, by an index in memory, or by its grid."""
     fields = [each for each in build.roles.fields if each.is_integer and each.size >= 4]
     axes = [axis for axis in range(3) if build.roles.block_axes[axis]]
@@ -105,6 +105,9 @@ def _launches(build: Build, seed: Guess) -> Iterator[tuple[Guess, Shape]]:
     for size, index in ((81_920, 60_000), (81_920, 80_000 // seed.block[0]), (2_048, 1_500)):
         yield from ((sized(size, *every), along(axis, index)) for axis in axes)
     yield from ((sized(1 << 30, Role.STRIDE), along(axis, 5)) for axis in axes or [0])
+    if high_words and (wide := [each.name for each in fields if each.role is Role.STRIDE and each.size == 8]):
+        apart = seed.with_numbers(dict.fromkeys(wide, _WRAP + 1_024))
+        yield from ((apart, each) for each in ((0, 0, 0), *(along(axis, 1) for axis in axes)))
     indices = {
         name: Fill("random", 60_000, 65_000)
         for name, each in build.roles.targets.items()
@@ -150,13 +153,16 @@ def _wrap(duel: Duel, guess: Guess, block: Shape) -> Wrap | None:
     return None
 
 
-def wrap_between(duel: Duel, seed: Guess) -> Wrap | None:
-    """An address of the base, past 2 GiB into a buffer, that the head has only in its low 32 bits."""
+def wrap_between(duel: Duel, seed: Guess, high_words: bool) -> Wrap | None:
+    """An address of the base, past 2 GiB into a buffer, that the head has only in its low 32 bits.
+
+    With `high_words`, strides of over 32 bits are tried too.
+    """
     if not duel.base.roles.targets or duel.head.guesser.assumption.grid:
         return None
     # A kernel that knows its grid may count its blocks from the end.
     backwards = duel.base.reads(driver_words(duel.base.subject.cubin.arch).grid_size, 0)
-    for launch, last in _launches(duel.base, seed):
+    for launch, last in _launches(duel.base, seed, high_words):
         guess = duel.for_base(replace(launch, grid=(last[0] + 1, last[1] + 1, last[2] + 1)))
         for block in dict.fromkeys((last, (0, 0, 0) if backwards else last)):
             if wrap := _wrap(duel, guess, block):

@@ -110,6 +110,6 @@ def _work(cache: Cache | None, fixtures: Sequence[Fixture]) -> list[Evidence]:
 
 
 def examine_all(fixtures: Sequence[Fixture], settings: Settings) -> list[Evidence]:
-    size = min(max(len(fixtures) // (2 * settings.jobs), 2), _MOST_IN_TASK)
+    size = min(max(len(fixtures) // (2 * settings.jobs), 1 if settings.cache else 2), _MOST_IN_TASK)
     groups = workers.batches(fixtures, lambda _: 1, size)
     return workers.run_all(functools.partial(_work, settings.cache), groups, settings, "Running both builds")

@@ -13,7 +13,7 @@ import numpy as np
 from cuwarden.differential.build import Build
 from cuwarden.isa.sass_groups import COMPARISONS, FETCHING_ATOMICS
 from cuwarden.launch.values import storage
-from cuwarden.sanitizer.guess import ZEROS, Fill, Guess
+from cuwarden.sanitizer.guess import ZEROS, Fill, Guess, fills_for
 from cuwarden.sanitizer.roles import Field, Role, Target
 
 _SMALL = (2, 3, 5, 4, 7, 6)
@@ -26,6 +26,7 @@ _FLOAT_FILLS = (
     Fill("whole", -2, 3),
     Fill("random", 0.25, 8.0),
 )
+_FEW_VALUES = (Fill("random", 0, 2), Fill("random", 0, 12))
 _LARGEST_STRIDE = 1 << 19
 
 
@@ -211,6 +212,23 @@ def scattered(build: Build, seed: Guess) -> Iterator[Guess]:
     for kept in itertools.cycle((0, 1, 0.5)) if fields else ():
         guess = seed.with_numbers({each.name: drawn(each, kept) for each in fields})
         yield _grids(build, guess) if pick.random() < 0.5 else guess
+
+
+def mutated(build: Build, guess: Guess, pick: random.Random) -> Guess:
+    """With one to three of its numbers and buffers changed at random."""
+    fields = [each for each in build.roles.fields if each.is_integer and each.size > 1]
+    targets = [each for each in build.roles.targets.values() if each.loaded]
+    for _ in range(pick.choice((1, 1, 2, 3))):
+        if fields and (not targets or pick.random() < 0.7):
+            field = pick.choice(fields)
+            now = int(build.guesser.number(field, guess))
+            near = (now + 1, max(now - 1, 0), 2 * now, pick.randrange(70), 1 << pick.randrange(12))
+            guess = guess.with_numbers({field.name: pick.choice((*near, *range(4)))})
+        elif targets:
+            target = pick.choice(targets)
+            fills = (*fills_for(target), *(_FLOAT_FILLS if "float" in target.dtype else _FEW_VALUES))
+            guess = guess.with_fills({target.name: pick.choice(fills)})
+    return guess
 
 
 def at_limits(build: Build, seed: Guess, *, wider: bool, shared: bool) -> Iterator[Guess]:

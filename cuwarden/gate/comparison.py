@@ -127,7 +127,8 @@ def compare_under(
         for pair in pairs
         if pair.base and pair.head and not _same_bytes(pair.base, pair.head)
     ]
-    judgements = judge_all(changed, head.settings, listings, sources.matching)
+    running = ["cuwarden.gate.trying"] * (policy.effort != "none")
+    judgements = judge_all(changed, head.settings, listings, sources.matching, running)
     judged = dict(zip((old for old, _ in changed), judgements, strict=True))
     unruled = {
         _subject(pair): _kernel_diff(

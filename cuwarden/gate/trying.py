@@ -126,16 +126,17 @@ class Trials:
         lines = frozenset((each.rule, each.source and each.source.line) for each in named)
         return self._kin(head), lines, None if any(line for _, line in lines) else _patch(base, head)
 
-    def _fixture(self, base: Side, head: Side, kernel: KernelDiff, effort: str) -> Fixture:
+    def _fixture(self, base: Side, head: Side, kernel: KernelDiff, brief: bool) -> Fixture:
         old, new = (tuple(each.name for each in side.parameters) for side in self.sources.declarations(head))
         return Fixture(
             Entrant(base.name, base.image, old),
             Entrant(head.name, head.image, new),
             Terms(
-                effort,
+                "low" if brief else self.policy.effort,
                 self._assumed(head),
                 _recompiled(base, head),
                 tuple(sorted({each.rule for each in kernel.findings})),
+                brief,
             ),
         )
 
@@ -169,7 +170,7 @@ class Trials:
                 edits[edit_of[side]].append(side)
         # An edit with more instances than its quota is examined fully in one, and briefly in the others.
         chosen = {
-            side: "low" if turn and len(edits[edit_of[side]]) > self._quota.instances else self.policy.effort
+            side: turn > 0 and len(edits[edit_of[side]]) > self._quota.instances
             for turn, side in _spread(edits, self._quota)
         }
         run = [side for side in bases if side in chosen]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
+from itertools import repeat
 from typing import TypeAlias
 
 from cuwarden.isa.arch import Arch
@@ -243,6 +245,14 @@ class Instruction:
 
     def __str__(self) -> str:
         return str(self.statement)
+
+
+def instructions_from(count: int, *columns: Iterable[object]) -> list[Instruction]:
+    """With a column for each field. A frozen class's own constructor takes four times as long."""
+    made = list(map(object.__new__, repeat(Instruction, count)))
+    for each, column in zip(fields(Instruction), columns, strict=True):
+        deque(map(getattr(Instruction, each.name).__set__, made, column), 0)
+    return made
 
 
 def symbols_in(operands: Iterable[Operand]) -> Iterator[Symbol]:

@@ -8,7 +8,8 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ from cuwarden.isa.model import (
     Register,
     Statement,
     Symbol,
+    instructions_from,
 )
 from cuwarden.program.cache import Cache
 
@@ -191,18 +193,11 @@ class WordCode(SassCode):
             if offset in statements and relocation.type not in relocations.NO_OPERAND:
                 statements[offset] = self._relocated(statements[offset], relocation)
         rows, tables = self._lines().get(self._section, []), self._facts().tables
-        starts = [start for start, _ in rows]
-        return {
-            offset: Instruction(
-                offset,
-                statement,
-                rows[at - 1][1] if rows and (at := bisect_right(starts, offset)) else None,
-                word,
-                tables.get(offset),
-                self.arch,
-            )
-            for (offset, statement), word in zip(statements.items(), self.words, strict=True)
-        }
+        offsets, lines = self.offsets, [None, *(line for _, line in rows)]
+        places = map(partial(bisect_right, [start for start, _ in rows]), offsets) if rows else repeat(0)
+        columns = statements.values(), map(lines.__getitem__, places), self.words, map(tables.get, offsets)
+        made = instructions_from(len(offsets), offsets, *columns, repeat(self.arch))
+        return dict(zip(offsets, made, strict=True))
 
     def _relocated(self, statement: Statement, relocation: elf.Relocation) -> Statement:
         """Puts the symbol in the operand that the relocation fills, or after the last if that is unclear."""
@@ -238,11 +233,9 @@ def _with_symbol(operand: Operand, symbol: Symbol) -> Operand:
 
 
 def _with_label(statement: Statement, target: int) -> Statement:
-    if statement.opcode == "ILLEGAL":
-        return replace(statement, operands=(*statement.operands, Label(target)))
     operands = statement.operands
     kept = operands[:-1] if operands and isinstance(operands[-1], Immediate) else operands
-    return replace(statement, operands=(*kept, Label(target)))
+    return Statement(statement.opcode, statement.modifiers, (*kept, Label(target)), statement.guard)
 
 
 _filters: dict[frozenset[int], NDArray[np.bool_]] = {}

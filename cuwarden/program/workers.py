@@ -39,6 +39,11 @@ def batches(items: Iterable[Item], weight: Callable[[Item], int], limit: int) ->
     return found
 
 
+def forks(settings: Settings) -> bool:
+    """Whether work goes to processes that start with all that this one has loaded."""
+    return settings.jobs > 1 and not settings.executor and sys.platform == "linux"
+
+
 def run_all(
     work: Callable[[Item], list[Result]], tasks: Sequence[Item], settings: Settings, doing: str
 ) -> list[Result]:

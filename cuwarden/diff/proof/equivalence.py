@@ -86,9 +86,16 @@ class _Joint:
         return conditions, events if self.ordered else sorted(itertools.chain.from_iterable(events))
 
 
+def _operations(shape: Shape) -> set[tuple[Op, Hashable]]:
+    """Most pairs that differ show it in these, which cost far less than their classes."""
+    graph, live = shape.kernel.graph, shape.live
+    found = set(zip(map(graph.ops.__getitem__, live), map(graph.details.__getitem__, live), strict=True))
+    return {each for each in found if each[0] is not _REGION}
+
+
 def congruent(base: Shape, head: Shape, ordered: bool = True) -> bool:
     """Unless `ordered`, it does not matter where or in which order events happen."""
-    if base.outline != head.outline:
+    if base.outline != head.outline or not _operations(head) <= _operations(base):
         return False
     joint = _Joint(ordered)
     old, new = joint.enter(base, base.live), joint.enter(head, head.live)

@@ -215,6 +215,8 @@ def _cut(text: str, position: int) -> int:
 
 def _unpadded(text: str) -> str:
     """Drops byte-order marks and NULs from the blank space at both ends."""
+    if "\0" not in text and "\ufeff" not in text:
+        return text
     start = len(text) - len(text.lstrip(_PADDING))
     end = max(start, len(text.rstrip(_PADDING)))
     head, tail = (part.replace("\0", "").replace("\ufeff", "") for part in (text[:start], text[end:]))

@@ -12,7 +12,7 @@ from cuwarden.report.formats.telling_words import fitted_words, telling_words
 
 _SAME = ".."
 _REPEATED = re.compile(r"(?<=[<,])([^<>,]{5,200})(?:,\1)+(?=[,>])")
-_FILE_HASH = re.compile(r"\b_INTERNAL_\w+::")
+_FILE_HASH = re.compile(r"_INTERNAL_(?<!\w_INTERNAL_)\w+::")  # a literal start makes the search fast
 
 
 def _readable(name: str) -> str:
