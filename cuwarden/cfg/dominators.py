@@ -7,6 +7,7 @@ would cost more than all the rest of a small `diff`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from cuwarden.cfg.walks import reverse_postorder
 
@@ -42,16 +43,21 @@ class DominatorTree:
         top = len(successors)  # an imagined block before all the roots
         parents = _immediate([*successors, roots], top)
         self._parents = {node: None if parent == top else parent for node, parent in parents.items()}
-        sizes = dict.fromkeys([top, *parents], 1)
+
+    @cached_property
+    def _ranges(self) -> dict[int, range]:
+        """The tree is numbered in preorder: a block dominates those whose numbers fall in its range."""
+        parents = self._parents
+        sizes: dict[int | None, int] = dict.fromkeys([None, *parents], 1)
         for node in reversed(parents):
             sizes[parents[node]] += sizes[node]
-        # Number the tree in preorder: a block dominates those whose numbers fall in its range.
-        free = {top: 1}
-        self._ranges: dict[int, range] = {}
+        free: dict[int | None, int] = {None: 1}
+        ranges = {}
         for node, parent in parents.items():
-            self._ranges[node] = range(free[parent], free[parent] + sizes[node])
+            ranges[node] = range(free[parent], free[parent] + sizes[node])
             free[node] = free[parent] + 1
             free[parent] += sizes[node]
+        return ranges
 
     def __contains__(self, block: int) -> bool:
         return block in self._parents

@@ -27,6 +27,7 @@ Matching = Mapping[int, int] | None
 """The head's position for each parameter of the base that it still has."""
 
 _NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.audit")
+_DOING = "Comparing kernels"
 _MANY = 8
 _LARGEST_TASK, _MOST_AT_ONCE = 200_000, 120_000
 _SMALLEST_TASK = 15_000
@@ -140,7 +141,7 @@ def _codes(sides: Iterable[Side], open_image: Callable[[Image], Module]) -> Iter
 def _twin_key(pair: Pair, matching: Matching) -> Hashable:
     """Equal for pairs that differ only in name, as instances of a template for `int` and `unsigned` may."""
     if not all(side.summary.identity and side.summary.identity.context for side in pair):
-        return pair
+        return id(pair)
     sides = ((side.image, side.summary.identity, side.summary.resources) for side in pair)
     return *sides, matching and tuple(matching.items())
 
@@ -179,6 +180,8 @@ def _disassemble_once(pairs: Sequence[Pair], settings: Settings, also_needed: Se
     from cuwarden.program.sass_code import prefetch
 
     sides = (side for pair in pairs if pair[0].body != pair[1].body for side in pair)
+    if settings.progress:
+        settings.progress(_DOING, 0, 1)
     with contextlib.suppress(InputError):  # it shows again when the pair is judged
         codes = _codes(sides, partial(opened, cache=settings.cache))
         prefetch(codes, meanwhile=lambda: [*map(importlib.import_module, (*_NEEDED_NEXT, *also_needed))])
@@ -222,6 +225,4 @@ def judge_all(
         lambda task: weights[id(task[0])],
         size,
     )
-    return workers.run_all(
-        partial(_judge_batch, settings.for_worker(), show), tasks, settings, "Comparing kernels"
-    )
+    return workers.run_all(partial(_judge_batch, settings.for_worker(), show), tasks, settings, _DOING)

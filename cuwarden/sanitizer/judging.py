@@ -275,8 +275,9 @@ class Judge:
             return False
         rows = all(each.guess.block[0] >= LANES for each in (other, faulty))
         resized = not fault.is_overlap and not other.guess.numbers.keys() <= faulty.guess.numbers.keys()
+        alike = other.guess.block == faulty.guess.block or (fault.span is Span.WARP and rows)
         lucky = (
-            (other.guess.block == faulty.guess.block or resized or (fault.span is Span.WARP and rows))
+            (alike or resized or fault.is_handover)
             and fault.sites in other.trial.conflicts
             and not (self._is_guessed(fault) and (fault.is_overlap or fault.problem is not Problem.RACE))
         )

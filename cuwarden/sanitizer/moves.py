@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from cuwarden.analysis.uses import is_global, union
 from cuwarden.cfg.walks import reachable
-from cuwarden.emulator.memory import Cause, Space
+from cuwarden.emulator.memory import LANES, Cause, Space
 from cuwarden.launch.launch_file import Shape
 from cuwarden.sanitizer.faults import Fault, Problem, Span
 from cuwarden.sanitizer.guess import LARGEST_BUFFER, MARGIN, ZEROS, Fill, Guess, Guesser, fills_for
@@ -163,6 +163,9 @@ class Moves:
             shapes.sort(key=lambda each: math.prod(each.block) > threads)
         if fault.space is Space.SHARED and fault.problem is Problem.OUT_OF_BOUNDS:
             yield self._all(guess, (each for each in near if each.role is Role.COUNT and each.scales), 2)
+            if threads == guesser.subject.bound:  # then a size is likelier to be wrong than the block
+                large = [each for each in every if guesser.number(each, guess) > LANES]
+                yield from (self._all(guess, large, size) for size in (threads // 3, LANES))
         yield from shapes[:3]
         capacities = (
             each for each in near[:_MOST_FIELDS] if each.role in (Role.COUNT, Role.EXTENT, Role.OFFSET)

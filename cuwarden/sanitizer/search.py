@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -43,7 +43,7 @@ EFFORTS = {
     "high": Effort(50_000, 50_000, 0, 1_500_000),
 }
 _MOST_REPAIRS, _MOST_TRIES_AT_SITE, _MOST_SHRINKS = 16, 24, 16
-_MOST_REPEATS = 3
+_MOST_REPEATS, _MANY_SHAPES = 3, 3
 _LONGER = 8
 """A launch that takes so many times as long is not like another."""
 _ZEAL = 16
@@ -274,6 +274,26 @@ class Search:
         others = (each for each in self.attempts if each.faults and each.guess.block != attempt.guess.block)
         return any(all(sites.isdisjoint(fault.sites) for fault in each.faults) for each in others)
 
+    def _lasting_handovers(self, faulty: Sequence[Attempt]) -> list[tuple[Fault, Attempt]]:
+        """Races that a wrong block cannot explain, though it may explain a launch's other faults.
+
+        They show with three shapes of block, or with one of the size that the kernel states.
+        """
+        showing: dict[object, list[tuple[Fault, Attempt]]] = defaultdict(list)
+        for attempt in sorted(faulty, key=lambda each: (each.grossness, len(each.kinds))):
+            for fault in (each for each in attempt.faults if each.is_handover):
+                showing[fault.key].append((fault, attempt))
+
+        def lasts(shown: Sequence[tuple[Fault, Attempt]]) -> bool:
+            (fault, least), blocks = shown[0], {attempt.guess.block for _, attempt in shown}
+            stated = least.grossness == 1 and math.prod(least.guess.block) == self.subject.bound
+            given = least.guess.numbers, least.guess.fills
+            reshaped = (each for each in self.attempts if (each.guess.numbers, each.guess.fills) == given)
+            mended = any(each.clean and not each.is_tiny for each in reshaped)
+            return (stated or len(blocks) >= _MANY_SHAPES) and not (mended or self.excuse(fault, least))
+
+        return [each[0] for each in showing.values() if lasts(each)]
+
     def errors(self) -> list[tuple[Fault, Attempt]]:
         """Each fault that nothing excuses, with the least faulty launch that shows it."""
         found: dict[object, tuple[Fault, Attempt]] = {}
@@ -300,7 +320,7 @@ class Search:
                 best = self.judge.badness(attempt), attempt.guess.block
                 for fault in standing:
                     found.setdefault(fault.key, (fault, attempt))
-        return list(found.values())
+        return list(found.values()) or self._lasting_handovers(faulty)
 
     def smallest(self, fault: Fault, attempt: Attempt) -> tuple[Fault, Attempt]:
         """These launches are no evidence: in a small one a fault may vanish by luck."""

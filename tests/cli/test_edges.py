@@ -87,7 +87,8 @@ def test_a_killed_worker(tmp_path):
     tool = tmp_path / "nvdisasm"
     tool.write_text("#!/bin/sh\nkill -9 $PPID\n")
     tool.chmod(0o755)
-    program = "import cuwarden.diff.judging as j; j._SMALLEST_TASK = 1; from cuwarden.cli import main; main()"
+    in_workers = "import cuwarden.diff.judging as j; j._SMALLEST_TASK = 1; j._MOST_AT_ONCE = 0"
+    program = f"{in_workers}; from cuwarden.cli import main; main()"
     pair = samples.fatbin(), samples.fatbin(samples.OTHER_SCALE)
     ran = subprocess.run(
         [sys.executable, "-c", program, "diff", *pair, "--isa=sass", "--no-cache", "--jobs=2"],

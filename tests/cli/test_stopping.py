@@ -15,7 +15,10 @@ from tests import nvidia, samples
 
 PATIENCE = 120  # seconds; only a failing test waits that long
 # Every pair is a task of its own, so that two small kernels keep two workers busy.
-PROGRAM = "import cuwarden.diff.judging as judging; judging._SMALLEST_TASK = 1; from cuwarden.cli import main; main()"
+PROGRAM = (
+    "from cuwarden.diff import judging as j; j._SMALLEST_TASK = 1; {}from cuwarden.cli import main; main()"
+)
+IN_WORKERS = "j._MOST_AT_ONCE = 0; "  # as with a large change: each worker starts its own disassembler
 
 
 def eventually(condition):
@@ -33,10 +36,11 @@ def stuck(tmp_path):
     tool.chmod(0o755)
     scratch.mkdir()
 
-    def start(jobs, stderr):
+    def start(jobs, stderr, in_workers=True):
         pair = samples.fatbin(), samples.fatbin(samples.OTHER_SCALE)
+        program = PROGRAM.format(IN_WORKERS * in_workers)
         process = subprocess.Popen(
-            [sys.executable, "-c", PROGRAM, "diff", *pair, "--isa=sass", "--no-cache", f"--jobs={jobs}"],
+            [sys.executable, "-c", program, "diff", *pair, "--isa=sass", "--no-cache", f"--jobs={jobs}"],
             cwd=nvidia.ROOT,
             env={**os.environ, "CUWARDEN_NVDISASM": str(tool), "TMPDIR": str(scratch), "TERM": "xterm"},
             stdout=subprocess.PIPE,
@@ -45,7 +49,7 @@ def stuck(tmp_path):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
         )
         started.append(process)
-        eventually(lambda: len(list(tmp_path.glob("started.*"))) == jobs)
+        eventually(lambda: len(list(tmp_path.glob("started.*"))) == (jobs if in_workers else 1))
         return process
 
     yield start
@@ -61,17 +65,18 @@ def is_running(pid):
 
 
 @pytest.mark.parametrize(
-    ("jobs", "send", "number", "code"),
+    ("jobs", "in_workers", "send", "number", "code"),
     [
-        (1, os.killpg, signal.SIGINT, 130),
-        (2, os.killpg, signal.SIGINT, 130),
-        (2, os.kill, signal.SIGINT, 130),
-        (2, os.kill, signal.SIGKILL, -signal.SIGKILL),
+        (1, True, os.killpg, signal.SIGINT, 130),
+        (2, True, os.killpg, signal.SIGINT, 130),
+        (2, True, os.kill, signal.SIGINT, 130),
+        (2, True, os.kill, signal.SIGKILL, -signal.SIGKILL),
+        (2, False, os.kill, signal.SIGINT, 130),
     ],
-    ids=["ctrl-c-alone", "ctrl-c", "parent-interrupted", "parent-killed"],
+    ids=["ctrl-c-alone", "ctrl-c", "parent-interrupted", "parent-killed", "before-the-workers"],
 )
-def test_nothing_is_left_behind(jobs, send, number, code, stuck, tmp_path):
-    process = stuck(jobs, subprocess.PIPE)
+def test_nothing_is_left_behind(jobs, in_workers, send, number, code, stuck, tmp_path):
+    process = stuck(jobs, subprocess.PIPE, in_workers)
     send(process.pid, number)
     out, err = process.communicate(timeout=PATIENCE)  # workers hold the pipes, so this waits for them too
     assert (process.returncode, out, err.strip()) == (code, b"", b"")
@@ -79,9 +84,10 @@ def test_nothing_is_left_behind(jobs, send, number, code, stuck, tmp_path):
     eventually(lambda: not any(is_running(int(each.suffix[1:])) for each in tmp_path.glob("started.*")))
 
 
-def test_one_long_step_shows_progress_on_a_terminal(stuck):
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_one_long_step_shows_progress_on_a_terminal(stuck, jobs):
     ours, theirs = pty.openpty()
-    process, seen = stuck(1, theirs), bytearray()
+    process, seen = stuck(jobs, theirs, in_workers=False), bytearray()
     os.set_blocking(ours, False)
 
     def shows(text):

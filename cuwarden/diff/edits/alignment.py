@@ -66,6 +66,7 @@ class Alignment:
             self._drain()
         self._conditions.pair_other_choices(guards)
         self._drain()
+        self._partners.clear()
 
     def _drain(self) -> None:
         while self._pending and len(self.differences) < MOST_DIFFERENCES:

@@ -32,23 +32,29 @@ class Likeness:
         base, head = self._base, self._head
         if base.exact[old] == head.exact[new]:
             return 1.0
-        if (old, new, depth) not in self._scores:
-            op, same_origins = self._ops[old], base.origins[old] == head.origins[new]
-            ours, theirs = base.inputs[old], head.inputs[new]
-            if op is not self._ops[new]:
-                score = 0.2 * same_origins
-            elif not depth or not ours or not theirs or max(len(ours), len(theirs)) > 4:
-                score = 0.3 + 0.3 * (base.outline[old] == head.outline[new]) + 0.2 * same_origins
-            else:
-                best = [max([self.score(one, other, depth - 1) for other in theirs]) for one in ours]
-                score = 0.2 + 0.1 * same_origins + 0.1 * (base.outline[old] == head.outline[new])
-                score += 0.55 * sum(best) / max(len(ours), len(theirs))
-            if op is _LOAD is self._ops[new] and ours and theirs:
-                # Through one pointer it is the same load, whatever became of its index.
-                same_pointer = base.pointers[ours[0]] == head.pointers[theirs[0]]
-                score = 0.5 + score / 2 if same_pointer and base.pointers[ours[0]] else score
-            self._scores[old, new, depth] = score
-        return self._scores[old, new, depth]
+        if (score := self._scores.get(key := (old, new, depth))) is not None:
+            return score
+        op, same_origins = self._ops[old], base.origins[old] == head.origins[new]
+        if op is not self._ops[new]:
+            return 0.2 * same_origins
+        ours, theirs = base.inputs[old], head.inputs[new]
+        same_outline, most = base.outline[old] == head.outline[new], max(len(ours), len(theirs))
+        if not depth or not ours or not theirs or most > 4:
+            score = 0.3 + 0.3 * same_outline + 0.2 * same_origins
+        else:
+            total, depth = 0.0, depth - 1
+            for one in ours:
+                best = 0.0
+                for other in theirs:
+                    if (found := self.score(one, other, depth)) > best:
+                        best = found
+                total += best
+            score = 0.2 + 0.1 * same_origins + 0.1 * same_outline + 0.55 * total / most
+        # Through one pointer it is the same load, whatever became of its index.
+        if op is _LOAD and ours and theirs and 0 != base.pointers[ours[0]] == head.pointers[theirs[0]]:
+            score = 0.5 + score / 2
+        self._scores[key] = score
+        return score
 
     def match(self, ours: Sequence[int], theirs: Sequence[int]) -> list[tuple[int, int]]:
         """Positions in the two lists, the likest first."""

@@ -9,6 +9,7 @@ from functools import cached_property
 from cuwarden.analysis.facts import Facts
 from cuwarden.analysis.provenance import Sources, Spread, own_sources
 from cuwarden.analysis.solver import solve
+from cuwarden.cfg.components import cycles
 from cuwarden.findings.finding import Evidence
 from cuwarden.ir.ops import COMMUTATIVE, EVENTS, MERGES, Op
 from cuwarden.ssa.kernel import Event, Site
@@ -30,35 +31,34 @@ class Side(Facts):
         self.inputs, self.events, self.events_of = self.flow.inputs, self.flow.events, self.flow.events_of
 
     @cached_property
-    def looping(self) -> list[bool]:
+    def looping(self) -> bytearray:
         """Whether a value depends on what comes round a loop."""
-        found, ops, operands = [False] * len(self.graph), self.graph.ops, self.graph.operands
+        found, ops, operands = bytearray(len(self.graph)), self.graph.ops, self.graph.operands
         recurrences = self.flow.recurrences
         for node in self.flow.live if recurrences else ():
             found[node] = (
                 node in recurrences
-                or True in [found[each] for each in self.inputs[node]]
+                or True in map(found.__getitem__, self.inputs[node])
                 or (ops[node] in EVENTS and found[operands[node][1]])
             )
         return found
 
-    def _fingerprints(self, kind: str, label: Callable[[int], tuple[Hashable, ...]]) -> Sequence[int]:
+    def _fingerprints(self, kind: str, label: Callable[[int], Hashable]) -> Sequence[int]:
         """A merge that leads back to itself counts first as any such merge, and then as what it starts from."""
         graph, inputs, recurrences = self.graph, self.inputs, self.flow.recurrences
         numbers = self._tables.pop(kind) if kind in self._tables else self._tables.setdefault(kind, {})
         found, ops = array("i", [-1]) * len(graph), graph.ops
 
         def sweep(nodes: Iterable[int]) -> None:
+            number, known, operands = numbers.setdefault, found.__getitem__, graph.operands
             for node in nodes:
-                op, parts = ops[node], [found[each] for each in inputs[node]]
+                op, parts = ops[node], [*map(known, inputs[node])]
                 if op in _UNORDERED:
                     parts.sort()
                 elif op in EVENTS:
-                    parts.append(found[graph.operands[node][1]])
-                parts.append(numbers.setdefault(label(node), len(numbers)))
-                found[node] = numbers.setdefault(
-                    array("i", parts).tobytes(), len(numbers)
-                )  # a tuple is larger
+                    parts.append(found[operands[node][1]])
+                parts.append(number(label(node), len(numbers)))
+                found[node] = number(array("i", parts).tobytes(), len(numbers))  # a tuple is larger
 
         if not recurrences:
             sweep(self.flow.live)
@@ -88,7 +88,7 @@ class Side(Facts):
     @cached_property
     def outline(self) -> Sequence[int]:
         """As `exact`, with only the operations."""
-        return self._fingerprints("outline", lambda node: (self.graph.ops[node],))
+        return self._fingerprints("outline", self.graph.ops.__getitem__)
 
     @cached_property
     def influences(self) -> list[int]:
@@ -103,6 +103,12 @@ class Side(Facts):
             tests = (control.literals(conditions[block][0], True) for block in blocks if block in conditions)
             takes_from[merge] = (*self.inputs[merge], *(node for each in tests for node, _ in each))
         return solve(Spread(self.flow, own_sources(self.flow, self.sources), takes_from, self.value_inputs))
+
+    @cached_property
+    def cycles(self) -> list[set[int]]:
+        """The sets of values that come round a loop together."""
+        looping = [node for node in self.flow.live if self.looping[node]] if self.flow.recurrences else []
+        return list(cycles(looping, self.value_inputs.__getitem__))
 
     @cached_property
     def loaded_from(self) -> frozenset[int | None]:

@@ -95,7 +95,7 @@ def _operations(shape: Shape) -> set[tuple[Op, Hashable]]:
 
 def congruent(base: Shape, head: Shape, ordered: bool = True) -> bool:
     """Unless `ordered`, it does not matter where or in which order events happen."""
-    if base.outline != head.outline or not _operations(head) <= _operations(base):
+    if base.outline != head.outline or _operations(base) != _operations(head):
         return False
     joint = _Joint(ordered)
     old, new = joint.enter(base, base.live), joint.enter(head, head.live)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from cuwarden.analysis.operations import Name, float_width, operation
 from cuwarden.analysis.provenance import DATA_BIT
-from cuwarden.cfg.components import cycles
 from cuwarden.cfg.walks import reachable
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
@@ -58,11 +57,6 @@ def _fold(side: Side, node: int) -> Fold | None:
     return name if of_values else None
 
 
-def _recurrences(side: Side) -> list[set[int]]:
-    looping = [node for node in side.flow.live if side.looping[node]] if side.flow.recurrences else []
-    return list(cycles(looping, side.value_inputs.__getitem__))
-
-
 def _builds_on_itself(side: Side, fold: int, cycle: set[int]) -> bool:
     """A register that is written under a predicate also comes round a loop, but only as an arm of a select."""
     graph, pending, visited = side.graph, [fold], {fold}
@@ -87,7 +81,7 @@ def _takes_in_values(side: Side, fold: int, cycle: set[int]) -> bool:
 def _accumulators(side: Side) -> dict[Fold, list[list[int]]]:
     """The operations of each value that comes round a loop through a fold."""
     found: dict[Fold, list[list[int]]] = {}
-    for cycle in _recurrences(side):
+    for cycle in side.cycles:
         folds: dict[Fold, list[int]] = {}
         for node in sorted(cycle):
             if (name := _fold(side, node)) and _takes_in_values(side, node, cycle):
@@ -106,7 +100,7 @@ def _carried_data(side: Side) -> int:
             graph.ops[node] not in _CARRIERS and (side.origins[node] & data or float_width(graph, node))
             for node in cycle
         )
-        for cycle in _recurrences(side)
+        for cycle in side.cycles
     )
 
 
@@ -157,9 +151,7 @@ def _steps(side: Side) -> set[int]:
 
 
 def _calls_in_cycles(side: Side) -> int:
-    return sum(
-        side.graph.ops[node] in (Op.CALL, Op.RETURNED) for cycle in _recurrences(side) for node in cycle
-    )
+    return sum(side.graph.ops[node] in (Op.CALL, Op.RETURNED) for cycle in side.cycles for node in cycle)
 
 
 def _outlined(change: CodeChange) -> bool:

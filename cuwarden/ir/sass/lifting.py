@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 from cuwarden.ir.graph import Graph
@@ -14,7 +14,7 @@ from cuwarden.ir.sass import events, floats, operands
 from cuwarden.ir.sass.form import HIDDEN, Form, Place
 from cuwarden.ir.sass.lifters import LIFTERS
 from cuwarden.ir.sass.operands import Part, Split
-from cuwarden.ir.template import picker, template_of
+from cuwarden.ir.template import Picker, picker, template_of
 from cuwarden.ir.types import F32, F64, I32, TOKEN
 from cuwarden.ir.value import UnliftedError, Value, require
 from cuwarden.isa import sass, sass_widths
@@ -144,7 +144,8 @@ class SassLifter:
                 )
             self._meanings[key] = meaning
         parts.append([unprinted.descriptor if unprinted else ()])
-        inputs, writes = _resolved(meaning.template.holes, parts), _resolved(meaning.targets, parts)
+        inputs, fetch = _shared(_resolved(meaning.template.holes, parts))
+        writes, _ = _shared(_resolved(meaning.targets, parts))
         guard, event = statement.guard, meaning.event
         name = "" if guard is None or guard.name in operands.TRUTHS else guard.name
         offset = (
@@ -155,13 +156,19 @@ class SassLifter:
         return Lifted(
             meaning,
             inputs,
-            picker(inputs),
+            fetch,
             writes,
             name,
             guard is not None and guard.negated,
             meaning.only_computes and not guard,
             offset,
         )
+
+
+@lru_cache(4096)
+def _shared(keys: tuple[Any, ...]) -> tuple[tuple[Any, ...], Picker]:
+    """Many statements read or write the same registers."""
+    return keys, picker(keys)
 
 
 def _resolved(places: Sequence[Any], parts: Sequence[Sequence[Part]]) -> tuple[Any, ...]:
