@@ -141,9 +141,9 @@ def _codes(sides: Iterable[Side], open_image: Callable[[Image], Module]) -> Iter
 def _twin_key(pair: Pair, matching: Matching) -> Hashable:
     """Equal for pairs that differ only in name, as instances of a template for `int` and `unsigned` may."""
     if not all(side.summary.identity and side.summary.identity.context for side in pair):
-        return id(pair)
+        return pair
     sides = ((side.image, side.summary.identity, side.summary.resources) for side in pair)
-    return *sides, matching and tuple(matching.items())
+    return *sides, None if matching is None else tuple(matching.items())
 
 
 def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
