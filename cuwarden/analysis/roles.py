@@ -74,6 +74,8 @@ class Usage:
     """For a divider: a value that agrees with those of its other parts."""
     factors: int = 1
     """For an extent: of how many it is one, where only their product bounds an index."""
+    is_operand: bool = False
+    """For a count: it reaches no address and no test, so it may have any value."""
 
 
 class Usages:
@@ -191,7 +193,8 @@ class Usages:
         factors = max(
             ((each & ~uses.high_words | each & uses.aligned).bit_count() for each in products), default=1
         )
-        return Usage(role, type_, bits, axis, scales, factors=factors)
+        is_operand = role is Role.COUNT and not (uses.compared | uses.in_global | uses.in_shared) & bits
+        return Usage(role, type_, bits, axis, scales, factors=factors, is_operand=is_operand)
 
     def _pointee(self, pointer: int) -> Pointee:
         uses, dependence = self._uses, self._dependence

@@ -57,6 +57,12 @@ def _with_integers(build: Build, guess: Guess, wide: bool) -> Guess:
     return guess.with_fills(fills)
 
 
+def _with_operands(build: Build, guess: Guess, bits: int) -> Guess:
+    """The integer arguments that are only computed with, such as masks and seeds, get up to so many random bits."""
+    pick, fields = random.Random(bits), (each for each in build.roles.fields if each.is_operand)
+    return guess.with_numbers({each.name: pick.getrandbits(min(bits, 8 * each.size - 1)) for each in fields})
+
+
 def _small(build: Build, guess: Guess, turn: int = 0, *, every: bool = True) -> Guess:
     """Unequal and small, so that the outer indices of a flattened one move too."""
 
@@ -173,6 +179,7 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     yield _with_integers(build, _with_floats(build, flipped, _FLOAT_FILLS[0]), wide=True)
     yield small
     yield _with_integers(build, _with_floats(build, seed, _FLOAT_FILLS[3]), wide=False)
+    yield from (_with_operands(build, seed, bits) for bits in (31, 14))
     yield _with_roles(build, seed, lambda each, _: 4 * number(each, seed) + 3, Role.EXTENT)
     yield replace(_with_floats(build, seed, _FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
     yield _with_floats(build, seed, _FLOAT_FILLS[1])

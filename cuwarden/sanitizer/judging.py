@@ -34,6 +34,8 @@ class Attempt:
     faults: tuple[Fault, ...]
     """Those of the trial that the kernel may have to answer for."""
     odd: bool
+    needs_one_row: bool = False
+    """Its rows use the same shared memory. That is a precondition, and may hide other faults."""
 
     @functools.cached_property
     def kinds(self) -> set[tuple[object, ...]]:
@@ -50,7 +52,7 @@ class Attempt:
 
     @property
     def clean(self) -> bool:
-        return self.trial.finished and not self.faults
+        return self.trial.finished and not (self.faults or self.needs_one_row)
 
 
 def _spans(trial: Trial, sites: Iterable[int]) -> set[Span]:
@@ -270,6 +272,8 @@ class Judge:
         stop = other.trial.stop
         passed = fault.problem is Problem.MISALIGNED and stop is not None and stop.cause is Cause.STEP_LIMIT
         if not (other.trial.finished or passed) or self.badness(other) >= self.badness(faulty):
+            return False
+        if other.needs_one_row and not faulty.needs_one_row:
             return False
         if _kind(fault) in other.kinds or (other.faults and other.is_tiny and not faulty.is_tiny):
             return False

@@ -34,6 +34,8 @@ class Field:
     """The value that a part of a divider must have."""
     factors: int = 1
     """Of how many extents it is one, where only their product bounds an index."""
+    is_operand: bool = False
+    """It reaches no address and no test."""
 
     @property
     def size(self) -> int:
@@ -137,6 +139,7 @@ def roles_of(subject: Subject) -> Roles:
                 usage.scales,
                 usage.fixed,
                 usage.factors,
+                usage.is_operand,
             )
         )
     chained: dict[PointerLoad, str] = {}

@@ -96,10 +96,13 @@ class Search:
         trace.diverged = guess.diverged
         return self.examiner.run(self.guesser.plan(guess), sweeps, trace)
 
+    def _wants_one_row(self, fault: Fault, guess: Guess, trial: Trial) -> bool:
+        return not self.guesser.fixed_block and self.judge.wants_one_row(fault, guess.block, trial)
+
     def _is_precondition(self, fault: Fault, guess: Guess, trial: Trial) -> bool:
         """Whatever other launches show."""
         one_block = self._may_have_one_block and self.judge.wants_one_block(fault)
-        one_row = not self.guesser.fixed_block and self.judge.wants_one_row(fault, guess.block, trial)
+        one_row = self._wants_one_row(fault, guess, trial)
         return fault.in_lockstep or one_block or one_row or self.judge.rests_on_layout(fault)
 
     def attempt(self, guess: Guess, sweeps: int | None = None) -> Attempt:
@@ -109,7 +112,8 @@ class Search:
             sweeps = sweeps or (self._effort.launch + 2 * len(self.subject.code)) * guess.patience
             trial = self.examiner.examine(self.guesser.plan(guess), sweeps, guess.diverged)
             faults = tuple(each for each in trial.faults if not self._is_precondition(each, guess, trial))
-            self._tried[key] = attempt = Attempt(guess, trial, faults, self.guesser.is_odd(guess))
+            one_row = any(self._wants_one_row(each, guess, trial) for each in trial.faults)
+            self._tried[key] = attempt = Attempt(guess, trial, faults, self.guesser.is_odd(guess), one_row)
             self.attempts.append(attempt)
             if trial.finished and attempt.grossness <= 1:
                 self._repeated |= trial.repeated
@@ -168,6 +172,9 @@ class Search:
 
     def settled(self, guess: Guess, tries: int, sweeps: int | None = None) -> Attempt:
         attempt = self._repaired(guess, tries, sweeps)
+        if attempt.needs_one_row:
+            row = replace(attempt.guess, block=(math.prod(attempt.guess.block), 1, 1))
+            attempt = self._repaired(row, tries, sweeps) if self.subject.allows(row.block) else attempt
         seen = {fault.key for each in self._accused for fault in each.faults}
         if not all(each.key in seen for each in attempt.faults):
             attempt = self._acquitted(attempt)

@@ -207,3 +207,20 @@ KERNEL fine_last_pass(float *out, const float *in) {
 KERNEL data_race_total_without_atomic(float *out, const float *in) {
   if (T == 0) *out += in[blockIdx.x];
 }
+
+KERNEL data_race_beside_the_faults_of_a_wrong_block(float *out, const float *in) {
+  __shared__ volatile float s[1024], first;
+  unsigned rank = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + T;
+  if (rank == 0) first = in[0];
+  if (threadIdx.z < 4) s[threadIdx.z * 24 + threadIdx.y * 6 + T] = in[rank];
+  out[rank] = first;
+}
+
+KERNEL data_race_that_only_one_row_shows(float *out, const float *in, int width, int height) {
+  __shared__ volatile float own[1024], first;
+  int x = GLOBAL, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= width || y >= height) return;
+  if (T + threadIdx.y == 0) first = in[0];
+  own[T] = in[y * width + x];
+  out[y * width + x] = own[T] + first;
+}

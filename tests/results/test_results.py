@@ -61,6 +61,7 @@ def finding(kernel, rule):
             ),
             "different",
         ),
+        **dict.fromkeys(("large_operand", "large_offset", "lost_high_word", "takes_a_ticket"), "different"),
         **dict.fromkeys(("unreached", "gained_and_broke"), "untested"),
     }.items(),
 )
