@@ -74,12 +74,6 @@ class Fault:
         )
 
     @property
-    def is_handover(self) -> bool:
-        """One warp reads shared memory that another writes, as where a barrier is missing."""
-        kind = self.problem, self.space, self.span
-        return kind == (Problem.RACE, Space.SHARED, Span.BLOCK) and not (self.is_overlap or self.is_collision)
-
-    @property
     def is_collision(self) -> bool:
         """Two threads write to one place at one instruction, as when a block is larger than its kernel expects."""
         return self.problem is Problem.RACE and len(self.sites) == 1

@@ -170,6 +170,14 @@ class Judge:
             or (fault.problem is Problem.RACE and fault.space is Space.BUFFER)
         )
 
+    def is_handover(self, fault: Fault) -> bool:
+        """Whether one warp reads shared memory that another writes, as where a barrier is missing."""
+        return (
+            (fault.problem, fault.space, fault.span) == (Problem.RACE, Space.SHARED, Span.BLOCK)
+            and not (fault.is_overlap or fault.is_collision)
+            and not self._sites.is_lock_free
+        )
+
     def _is_guessed(self, fault: Fault) -> bool:
         """Whether guessed indices in memory decide where it happens."""
         return fault.space is not None and bool(self._integer_sources(self._address(fault)))
@@ -189,6 +197,7 @@ class Judge:
             and all(fills[name].fill == "arange" for name in indices)
             and all(
                 (each.problem, each.space, each.span) == (Problem.RACE, Space.SHARED, Span.BLOCK)
+                and not (each.is_overlap and self._sites.are_unrolled(each.sites))
                 and not each.is_collision
                 for each in faulty.faults
             )
@@ -281,7 +290,7 @@ class Judge:
         resized = not fault.is_overlap and not other.guess.numbers.keys() <= faulty.guess.numbers.keys()
         alike = other.guess.block == faulty.guess.block or (fault.span is Span.WARP and rows)
         lucky = (
-            (alike or resized or fault.is_handover)
+            (alike or resized or self.is_handover(fault))
             and fault.sites in other.trial.conflicts
             and not (self._is_guessed(fault) and (fault.is_overlap or fault.problem is not Problem.RACE))
         )

@@ -165,7 +165,10 @@ class Moves:
             yield self._all(guess, (each for each in near if each.role is Role.COUNT and each.scales), 2)
             if threads == guesser.subject.bound:  # then a size is likelier to be wrong than the block
                 large = [each for each in every if guesser.number(each, guess) > LANES]
-                yield from (self._all(guess, large, size) for size in (threads // 3, LANES))
+                yield from (self._all(guess, large, size) for size in (threads // 3, LANES, 8))
+        elif fault.space is Space.SHARED and fault.is_overlap and threads == guesser.subject.bound:
+            for size in (8, 4, 2):  # each warp may have room for only so many
+                yield self._all(guess, (each for each in every if guesser.number(each, guess) > size), size)
         yield from shapes[:3]
         capacities = (
             each for each in near[:_MOST_FIELDS] if each.role in (Role.COUNT, Role.EXTENT, Role.OFFSET)

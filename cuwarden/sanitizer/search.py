@@ -288,7 +288,7 @@ class Search:
         """
         showing: dict[object, list[tuple[Fault, Attempt]]] = defaultdict(list)
         for attempt in sorted(faulty, key=lambda each: (each.grossness, len(each.kinds))):
-            for fault in (each for each in attempt.faults if each.is_handover):
+            for fault in filter(self.judge.is_handover, attempt.faults):
                 showing[fault.key].append((fault, attempt))
 
         def lasts(shown: Sequence[tuple[Fault, Attempt]]) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cuwarden.analysis.dependence import Dependence
 from cuwarden.analysis.facts import Facts
 from cuwarden.analysis.tiling import tiling
 from cuwarden.analysis.uses import is_global, union
+from cuwarden.cfg.components import cycles
 from cuwarden.cfg.walks import reachable
+from cuwarden.ir import sums
 from cuwarden.ir.ops import ACCESSES, COMPARISONS, Op
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
@@ -152,6 +154,16 @@ class Sites:
                 found.update(self.at(each.block, each.instruction.offset) for each in events)
         return found
 
+    @functools.cached_property
+    def is_lock_free(self) -> bool:
+        """Whether it follows links in shared memory that atomics change, as union-find does: such code races by design."""
+        flow = self.facts.flow
+        loads, atomics = (
+            {each.node for each in flow.events_of(op) if each.effect.space is Space.SHARED}
+            for op in (Op.LOAD, Op.ATOMIC)
+        )
+        return bool(atomics) and any(each & loads for each in cycles(flow.live, flow.inputs.__getitem__))
+
     def signalling(self, number: int) -> list[int]:
         """The sites of the instructions that take this number and nothing else, and access no memory."""
         return [
@@ -164,6 +176,12 @@ class Sites:
     def worth(self, site: int) -> int:
         """In instructions. A store that has not run may hide a race."""
         return 1 + len(self.events) // 16 * (self.op(site) in (Op.STORE, Op.COPY) and site in self.guards)
+
+    def are_unrolled(self, sites: Iterable[int]) -> bool:
+        """Whether accesses are in one run of straight code, and their addresses differ only by constants."""
+        events = [self.events.get(each) for each in sites]
+        keys = {each and (each.block, sums.split(self.graph, each.address or 0)[0]) for each in events}
+        return len(keys) == 1 and None not in keys
 
     def alike(self, site: int) -> list[int]:
         """The accesses of the same kind."""

@@ -224,3 +224,25 @@ KERNEL data_race_that_only_one_row_shows(float *out, const float *in, int width,
   own[T] = in[y * width + x];
   out[y * width + x] = own[T] + first;
 }
+
+KERNEL __launch_bounds__(256) fine_room_for_each_warp(float *out, const float *in, int side) {
+  __shared__ float tiles[8][64];
+  float *own = tiles[T / 32];
+#pragma unroll 4
+  for (int i = T % 32; i < side * side; i += 32) own[i] = in[T / 32 * 4096 + i];
+  __syncthreads();
+  out[GLOBAL] = tiles[7 - T / 32][0];
+}
+
+KERNEL __launch_bounds__(256) fine_union_find(unsigned *out, const unsigned char *in) {
+  __shared__ volatile unsigned parent[256];
+  unsigned rank = threadIdx.y * 16 + T, root = rank;
+  parent[rank] = T && in[rank] == in[rank - 1] ? rank - 1 : rank;
+  __syncthreads();
+  if (threadIdx.y && in[rank] == in[rank - 16]) atomicMin((unsigned *)&parent[rank], rank - 16);
+  __syncthreads();
+  while (parent[root] != root) root = parent[root];
+  parent[rank] = root;
+  __syncthreads();
+  out[blockIdx.x * 256 + rank] = parent[rank];
+}
