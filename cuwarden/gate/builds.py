@@ -103,9 +103,9 @@ def _build(
         result = replace(result, skipped=tuple(skipped))
         found.append((image, result))
         missed += result.skipped
+        place, file = artifact.place(image.id), files[image]
         sides += [
-            Side(image, artifact.place(image.id), content, as_assumed(summary, image, assumed), files[image])
-            for summary in result.kernels
+            Side(image, place, content, as_assumed(each, image, assumed), file) for each in result.kernels
         ]
     return Build(found, sides, any(each.damaged for each in missed), files), missed
 

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
@@ -18,7 +18,7 @@ from cuwarden.cfg.paths import Paths
 from cuwarden.cfg.walks import reachable
 from cuwarden.errors import InputError
 from cuwarden.guard.advisories import advisories
-from cuwarden.guard.bounds.stores import stack_stores
+from cuwarden.guard.bounds.stores import Seen, stack_stores
 from cuwarden.guard.bounds.tables import bounded, table_reads
 from cuwarden.guard.outcomes import Check, Verified, outcome, require_profile
 from cuwarden.guard.results import Audit, ImageAudit, Site
@@ -54,6 +54,7 @@ class _Job:
     selection: Selection
     settings: Settings
     profile: str
+    seen: Seen = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,8 +223,8 @@ def _judge_all(scopes: Sequence[Scope], profile: str) -> list[ImageAudit]:
     ]
 
 
-def _advised(scope: Scope, found: ImageAudit, program: Program | None = None) -> ImageAudit:
-    stores = list(stack_stores(program or Program(scope.module), scope.sections))
+def _advised(job: _Job, scope: Scope, found: ImageAudit, program: Program | None = None) -> ImageAudit:
+    stores = list(stack_stores(program or Program(scope.module), scope.sections, job.seen))
     placed = list(zip(stores, _sources(scope.module, [each.place for each in stores]), strict=True))
     return replace(found, advisories=tuple(advisories(scope.module, scope.reaching(), placed)))
 
@@ -257,21 +258,21 @@ def _collected() -> Iterator[None]:
             gc.enable()
 
 
-def _judged_by_words(scope: Scope, profile: str) -> ImageAudit | None:
+def _judged_by_words(job: _Job, scope: Scope) -> ImageAudit | None:
     recovery = Recovery(scope.module)
     if candidates(scope.module, scope.places) or (sites := from_words(recovery, scope.places)) is None:
         return None
     sites = bounded(recovery.program, sites)
     if any(Hazard.UNBOUNDED_INDEX in each.hazards for each in sites):
         return None
-    return _advised(scope, judge(scope, sites, profile), recovery.program)
+    return _advised(job, scope, judge(scope, sites, job.profile), recovery.program)
 
 
 def _from_words(job: _Job, image: Image) -> ImageAudit | Skipped | None:
     """None for an image that needs the disassembler."""
     try:
         scope = _scope(job, image)
-        found = _judged_by_words(scope, job.profile)
+        found = _judged_by_words(job, scope)
     except InputError as error:
         return Skipped.of(error)
     scope.module.release()
@@ -281,7 +282,7 @@ def _from_words(job: _Job, image: Image) -> ImageAudit | Skipped | None:
 def _from_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
     try:
         scopes = [_scope(job, image) for image in images]
-        return list(map(_advised, scopes, _judge_all(scopes, job.profile)))
+        return list(map(partial(_advised, job), scopes, _judge_all(scopes, job.profile)))
     except InputError as error:
         if len(images) == 1:
             return [Skipped.of(error)]

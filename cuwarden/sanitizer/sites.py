@@ -156,7 +156,7 @@ class Sites:
 
     @functools.cached_property
     def is_lock_free(self) -> bool:
-        """Whether it follows links in shared memory that atomics change, as union-find does: such code races by design."""
+        """Whether it follows shared links that atomics change, as union-find does. That races by design."""
         flow = self.facts.flow
         loads, atomics = (
             {each.node for each in flow.events_of(op) if each.effect.space is Space.SHARED}

@@ -131,3 +131,27 @@ def test_a_kernel_past_the_size_limit_is_not_analysed(monkeypatch):
     forbidding = cuwarden.check(base, config={"budget": [{"kernel": "*", "forbid": ["DFMA"]}]})
     assert (changed.kernels[0].verdict, changed.passed, forbidding.passed) == ("unknown", False, False)
     assert all("at most 10 are analysed" in cuwarden.render(each, "text") for each in (changed, forbidding))
+
+
+def test_instances_with_the_same_code_are_each_judged_by_name():
+    source = """template <class T, int N> __global__ void k(T* p, int n) {
+      int sum = 0;
+    #pragma unroll «1|2»
+      for (int i = 0; i < n; ++i) sum += p[i];
+      *p = sum + «0|N»;
+    }
+    """ + "".join(
+        f"template __global__ void k<{t}, {n}>({t}*, int);" for t in ("int", "unsigned") for n in (0, 9)
+    )
+    pair = [nvidia.cubin(each) for each in versions_of(source)]
+
+    def judged(**chosen):
+        kernels = cuwarden.compare(
+            *(cuwarden.load(each, jobs=1, **chosen) for each in pair), effort="none"
+        ).kernels
+        return {each.name: (each.verdict, each.reason, each.findings) for each in kernels}
+
+    together = judged()
+    assert together == {name: judged(kernel=name)[name] for name in together}
+    edited = [name for name, (*_, found) in together.items() if any(each.amount is None for each in found)]
+    assert sorted(edited) == sorted(name for name in together if "Li9E" in name)

@@ -109,3 +109,13 @@ def test_the_summary_has_set_sizes(cli):
         "largest": 3,
     }
     assert "call 3 (at most 3)" in cli("audit", build("fp_dev")).out
+
+
+def test_kernels_with_the_same_code_each_get_their_advisory():
+    body = "(int* x, int i) {{ volatile int a[8] = {{}}; a[i{}] = x[0]; x[1] = a[x[2] & 7]; }}"
+    masks = {"first": "", "masked": " & 7", "second": ""}
+    source = "\n".join(
+        f'extern "C" __global__ void {name}{body.format(mask)}' for name, mask in masks.items()
+    )
+    stores = [each for each in cuwarden.audit(nvidia.cubin(source)).advisories if "stack-store" in each.kind]
+    assert sorted(each.function for each in stores) == ["first", "second"]

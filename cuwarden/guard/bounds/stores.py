@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from cuwarden.guard.bounds.indices import Indices, Solved, bases
 from cuwarden.guard.bounds.slices import Slice
 from cuwarden.ir import sums
 from cuwarden.ir.types import I32
+from cuwarden.isa import abi
+from cuwarden.program.sass_module import SassModule
 from cuwarden.program.targets.definitions import MASK, Source
 from cuwarden.program.targets.model import Exposure, Place, worst
 from cuwarden.program.targets.pointer_stores import pointer_stores
@@ -25,6 +27,9 @@ _MOST_SUSPECTS = 8  # in one function
 
 _Store = tuple[Place, list[Source]]
 """An instruction, and the terms of its address."""
+_Overrun = tuple[int, Exposure]
+Seen = dict[Hashable, _Overrun | None]
+"""What was found in the kernels that have been looked into."""
 
 
 class StackStore(NamedTuple):
@@ -33,13 +38,17 @@ class StackStore(NamedTuple):
     exposure: Exposure
 
 
-def _room(code: Slice, function: Place, address: int) -> int:
-    """The size of the frame, if the address is in the function's own."""
-    cubin = code.program.cubin
-    frames = (
+def _frame_size(program: Program, function: Place) -> int:
+    cubin = program.cubin
+    return max(
         cubin.figures.get((Attribute.FRAME_SIZE, each), 0) for each in cubin.functions[function.section]
     )
-    return (bases(code, address) == {code.leaves.frame(function)} and max(frames)) or _LARGEST_STACK
+
+
+def _room(code: Slice, function: Place, address: int) -> int:
+    """The size of the frame, if the address is in the function's own."""
+    is_own = bases(code, address) == {code.leaves.frame(function)}
+    return (is_own and _frame_size(code.program, function)) or _LARGEST_STACK
 
 
 def _address(code: Slice, store: _Store) -> int:
@@ -80,7 +89,7 @@ def _suspects(program: Program, function: Place, stores: Sequence[_Store]) -> li
     return [addresses[each] for each, known in near.items() if _inputs(solved, function, each, known)]
 
 
-def _first_overrun(program: Program, function: Place, stores: Sequence[_Store]) -> StackStore | None:
+def _first_overrun(program: Program, function: Place, stores: Sequence[_Store]) -> _Overrun | None:
     guards = Guards(code := Slice(program))
     suspects = [
         (store[0], _address(code, store), guards.required(store[0]))
@@ -90,17 +99,29 @@ def _first_overrun(program: Program, function: Place, stores: Sequence[_Store]) 
     solved = Solved(code, needed, guards.on_ways)
     for place, address, known in suspects:
         if exposures := _inputs(solved, function, address, known):
-            return StackStore(place, program.name(function), worst(*exposures))
+            return place.offset, worst(*exposures)
     return None
 
 
-def stack_stores(program: Program, sections: Sequence[int]) -> Iterator[StackStore]:
+def _likeness(program: Program, function: Place) -> Hashable:
+    """Equal for kernels with the same code, as instances of a template and builds for close architectures often are."""
+    module, cubin = program.module, program.cubin
+    if not (isinstance(module, SassModule) and program.is_kernel(function)):
+        return object()  # its callers matter, so it is like no other
+    code, _ = module.links.digests(function.section)
+    return code, abi.driver_words(cubin.arch), _frame_size(program, function)
+
+
+def stack_stores(program: Program, sections: Sequence[int], seen: Seen) -> Iterator[StackStore]:
     """The first of each function. The compiler's own helpers are no part of the program that anyone can mend."""
     for section in sections:
         by_function = defaultdict(list)
         for offset, terms in pointer_stores(program.module, section):
             by_function[program.owner(Place(section, offset))].append((Place(section, offset), terms))
         for function, stores in by_function.items():
-            is_helper = "__internal_" in program.name(function)
-            if not is_helper and (found := _first_overrun(program, function, stores)):
-                yield found
+            if "__internal_" in (name := program.name(function)):
+                continue
+            if (key := _likeness(program, function)) not in seen:
+                seen[key] = _first_overrun(program, function, stores)
+            if found := seen[key]:
+                yield StackStore(Place(section, found[0]), name, found[1])
