@@ -142,13 +142,10 @@ class Moves:
                 yield guess.with_numbers(
                     {each.name: -(-guesser.number(each, guess) // 16) * 16 for each in fields}
                 )
-            yield guess.with_fills(
-                {
-                    each.name: Fill("arange", step=16)
-                    for each in self._targets(value)
-                    if each.dtype[-2:] in ("32", "64")
-                }
-            )
+            wide = [each.name for each in self._targets(value) if each.dtype[-2:] in ("32", "64")]
+            yield guess.with_fills(dict.fromkeys(wide, Fill("arange", step=16)))
+            if described := [name for name in wide if self._roles.targets[name].holds_pointers]:
+                yield guess.with_fills(dict.fromkeys(described, Fill("random", 16, 17)))  # their pitches
         strides = [each for each in near if each.role is Role.STRIDE]
         if strides and fault.space is Space.BUFFER:  # wide elements make rows run into each other
             yield self._all(guess, strides, _WIDE_STRIDE)

@@ -138,7 +138,8 @@ def test_instances_with_the_same_code_are_each_judged_by_name():
       int sum = 0;
     #pragma unroll «1|2»
       for (int i = 0; i < n; ++i) sum += p[i];
-      *p = sum + «0|N»;
+      if (N) «__syncthreads()|»;
+      *p = sum;
     }
     """ + "".join(
         f"template __global__ void k<{t}, {n}>({t}*, int);" for t in ("int", "unsigned") for n in (0, 9)
@@ -149,9 +150,11 @@ def test_instances_with_the_same_code_are_each_judged_by_name():
         kernels = cuwarden.compare(
             *(cuwarden.load(each, jobs=1, **chosen) for each in pair), effort="none"
         ).kernels
-        return {each.name: (each.verdict, each.reason, each.findings) for each in kernels}
+        return {
+            each.name: (each.verdict, each.reason, {one.rule for one in each.findings}) for each in kernels
+        }
 
     together = judged()
     assert together == {name: judged(kernel=name)[name] for name in together}
-    edited = [name for name, (*_, found) in together.items() if any(each.amount is None for each in found)]
+    edited = [name for name, (*_, found) in together.items() if "barrier-removed" in found]
     assert sorted(edited) == sorted(name for name in together if "Li9E" in name)
