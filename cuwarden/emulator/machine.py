@@ -202,7 +202,7 @@ class Emulator:
                     scheduler.run(threads)
                     first_lane += threads.count
         except FaultError as error:
-            self.fault = error
+            self.fault = error.with_traceback(None)  # its frames would keep all memory until a collection
             return self._stop(step, threads, error)
         except UnknownFormError as error:
             raise program.unknown(threads.address, error) from None

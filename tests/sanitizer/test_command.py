@@ -1,8 +1,10 @@
 """Idioms that must and must not be accused, and the command around them."""
 
+import gc
 import re
 import shlex
 import shutil
+import weakref
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +15,7 @@ from cuwarden.emulator.program import Program
 from cuwarden.errors import UsageError
 from cuwarden.sanitizer.kernels import sanitize_kernel
 from cuwarden.sanitizer.rules.bugs import IDS
+from cuwarden.sanitizer.search import EFFORTS, Search
 from cuwarden.sanitizer.steering import Steering
 from cuwarden.sanitizer.subject import Subject
 from tests import nvidia
@@ -236,3 +239,16 @@ def test_one_row_that_fills_slots_for_the_others_needs_its_barrier():
       out[threadIdx.y * 1024 + threadIdx.x] = kept[threadIdx.x];
     }"""
     assert cuwarden.sanitize(nvidia.cubin(source)).kernels[0].outcome == "faulty"
+
+
+def test_a_launch_that_stopped_at_a_fault_is_freed_without_a_collection():
+    subject = Subject(Program(read_cubin(idioms().read_bytes(), "idioms")), "out_of_bounds_local")
+    search, emulators = Search(subject, EFFORTS["default"]), []
+    search.examiner.prepare = lambda emulator: emulators.append(weakref.ref(emulator))
+    gc.disable()
+    try:
+        search.explore()
+        assert any(each.trial.stop for each in search.attempts)
+        assert not any(each() for each in emulators)
+    finally:
+        gc.enable()
