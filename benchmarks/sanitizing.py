@@ -208,7 +208,9 @@ if __name__ == "__main__":
     if options.what == "speed":
         speed()
     elif options.what == "libraries":
-        libraries(sample(options.kernels, options.seed))
+        drawn = sample(options.kernels, options.seed)
+        gc.freeze()  # or each collection would walk the libraries that were opened for the draw
+        libraries(drawn)
     else:
         subjects = enumerate(_subjects(sample(options.kernels, options.seed)[1::2]))
         barriers((each for each in subjects if each[1]), options.seed)

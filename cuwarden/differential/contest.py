@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from cuwarden.analysis.dividers import DIVISOR
+from cuwarden.analysis.uses import union
 from cuwarden.differential import settings, variations
 from cuwarden.differential.build import left_by, observed
 from cuwarden.differential.changes import changes_between
@@ -280,6 +281,18 @@ class Contest:
         old, new = ((each.subject.static_end, each.subject.bound) for each in (base, head))
         wider = _widest(head.wiring) > _widest(base.wiring)
         self._play(variations.at_limits(base, seed, wider=wider, shared=old != new or doubted), 0, 2)
+
+    def only_if_negative(self, seed: Guess) -> str | None:
+        """An argument that a changed test reads, and with which the builds differ once it is negative."""
+        base, changes = self.duel.base, self.changes[0]
+        sites = base.subject.sites
+        read = union(sites.dependence.of[each] for test in changes.tests for each in sites.comparisons(test))
+        signed = (each for each in base.roles.integers(read) if each.dtype.startswith("int"))
+        for field in itertools.islice(signed, _MOST_PROBES) if changes.is_patch else ():
+            bout = self.duel.bout(seed.with_numbers({field.name: -1}))
+            if bout.mismatches and not bout.base.trial.faults:
+                return field.name
+        return None
 
     def smallest(self, bout: Bout) -> Bout:
         """A launch with fewer blocks and smaller sizes that shows the same kind of difference."""

@@ -29,8 +29,8 @@ class Evidence:
     """Offsets in the base of what never ran, and of tests that always came out the same way."""
     unexercised_lines: list[tuple[str, int]] = field(default_factory=list)
     """The same for PTX, whose instructions the runs know only by their lines."""
-    wrapping: str | None = None
-    """How a far block shows that an index wraps."""
+    remarks: dict[str, str] = field(default_factory=dict)
+    """By rule, what the runs add to its first finding, such as how a far block shows that an index wraps."""
 
     @classmethod
     def untested(cls, reason: str) -> Evidence:
@@ -53,5 +53,5 @@ class Evidence:
             fields["harmless"],
             fields["unexercised"],
             list(map(tuple, fields["unexercised_lines"])),
-            fields["wrapping"],
+            fields["remarks"],
         )

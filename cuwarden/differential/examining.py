@@ -210,19 +210,22 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     duel, found = contest.duel, list(sightings.errors(contest))
     outcome, reason, more = _outcome(contest, terms, found)
     found += [*more, *sightings.on_costs(contest)]
-    wrapping = None
+    remarks = {}
     in_vain = outcome is Agreement.SAME and contest.changes[0].is_patch
     suspected = _NARROWED in terms.suspicions or (
         not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(*contest.changes))
     )
     if suspected and (wrap := far.wrap_between(duel, seed, in_vain)):
         said = wording.wrapping(duel, wrap)
-        wrapping = f"{said} ({wording.launch(duel.base, wrap.guess)})"
+        remarks[_NARROWED] = f"{said} ({wording.launch(duel.base, wrap.guess)})"
         if _NARROWED not in terms.suspicions:
-            message = f"an index now wraps at 32 bits: {wrapping}"
+            message = f"an index now wraps at 32 bits: {remarks[_NARROWED]}"
             found.append(Sighting(wording.bug_at(head, _NARROWED, message, "wrap", [wrap.site])))
         if outcome is not Agreement.DIFFERENT:
             outcome, reason = Agreement.DIFFERENT, said
+    if outcome.holds and not terms.brief and (name := contest.only_if_negative(seed)):
+        remarks["comparison-changed"] = said = f"the builds differ if {name} is negative"
+        reason += f"; {said}"
     disputed = any(each.accuses or each.doubt for each in contest.bouts)
     agreed = outcome.holds or (outcome is Agreement.UNTESTED and not disputed)
     clean = [each for each in contest.counted if not each.base.trial.faults]
@@ -236,5 +239,5 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
         list(hazards.harmless(duel, clean, agreed)),
         [site - start for site in idle],
         sorted({(line.file, line.line) for line in map(base.source, idle) if line}),
-        wrapping,
+        remarks,
     )

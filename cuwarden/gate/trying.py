@@ -190,7 +190,7 @@ class Trials:
                 found[side] = replace(
                     kernel,
                     results=own.results,
-                    findings=(*shown, *weighed(kernel.findings, lowered(side), own.wrapping)),
+                    findings=(*shown, *weighed(kernel.findings, lowered(side), own.remarks)),
                 )
                 continue
             siblings = [each for each in edits.get(edit_of.get(stands_for[side]), ()) if each in evidence]
@@ -199,7 +199,7 @@ class Trials:
             found[side] = replace(
                 kernel,
                 results=Results(Agreement.UNTESTED, reason),
-                findings=tuple(weighed(kernel.findings, rules)),
+                findings=tuple(weighed(kernel.findings, rules, {})),
             )
         return found
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -56,13 +56,11 @@ def refuted(findings: Iterable[Finding], evidence: Evidence, is_ptx: bool) -> se
 
 
 def weighed(
-    findings: Iterable[Finding], refuted: Collection[str], wrapping: str | None = None
+    findings: Iterable[Finding], refuted: Collection[str], remarks: Mapping[str, str]
 ) -> Iterator[Finding]:
-    for finding in findings:
-        if wrapping and finding.rule == "index-narrowed":
-            yield replace(
-                finding, message=f"{finding.message}; {wrapping}", gist=finding.gist or finding.message
-            )
-            wrapping = None
-        else:
-            yield replace(finding, severity=Severity.NOTE) if finding.rule in refuted else finding
+    unsaid = dict(remarks)
+    for each in findings:
+        finding = replace(each, severity=Severity.NOTE) if each.rule in refuted else each
+        if remark := unsaid.pop(each.rule, None):
+            finding = replace(finding, message=f"{each.message}; {remark}", gist=each.gist or each.message)
+        yield finding

@@ -87,6 +87,14 @@ def test_witnesses_show_the_element_and_both_values(kernels, name):
     assert f"is now {after!s}" in shown.message or "no longer written" in shown.message
 
 
+def test_a_difference_that_needs_a_negative_size_is_told_and_not_raised(kernels):
+    results = kernels["unsigned_index"].results
+    assert (results.outcome, results.reason.endswith(" is negative")) == ("same", True)
+    note = finding(kernels["unsigned_index"], "comparison-changed")
+    assert (note.severity, note.message.endswith(" is negative")) == ("note", True)
+    assert "negative" not in kernels["needless_guard"].results.reason
+
+
 def test_the_line_that_first_computes_a_new_value_is_blamed(kernels):
     line = finding(kernels["other_epsilon"], "results-changed").lines[0].line
     assert "// blamed" in source("+").splitlines()[line - 1]
