@@ -54,6 +54,9 @@ def _is_excused(duel: Duel, fault: Fault, attempt: Attempt) -> bool:
     if twin and (places := _places(base, [twin], fault)):
         return len(places) >= len(_places(duel.head, [attempt], fault))
     base.search.explore()
+    storing = [each for each in base.search.attempts if each.trial.finished and each.trial.stored]
+    if fault.is_overlap and storing and all(_places(base, [each], fault) for each in storing):
+        return True  # no launch was found that keeps the base's threads apart either
     return any(
         each.problem is fault.problem and each.space is fault.space for each, _ in base.search.errors()
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cuwarden.ir.ops import Order, Scope
+from cuwarden.ir.ops import Op, Order, Scope
 
 _SCOPES = {
     **dict.fromkeys(("cta", "sm"), Scope.BLOCK),
@@ -28,7 +28,11 @@ def strength(words: Sequence[str], is_shared: bool, unstated: Order = Order.WEAK
     return order, Scope.NONE if not order else Scope.BLOCK if is_shared else scope
 
 
-def tensor_types(words: Sequence[str]) -> tuple[int | None, bool]:
-    """The bits of a multiply's sums, whose type is named first, and whether its factors are TF32."""
-    sums = (int(each[1:]) for each in words if each in ("f16", "f32", "f64"))
+def sum_types(op: Op, words: Sequence[str]) -> tuple[int | None, bool]:
+    """The bits of the floats that a multiply or an atomic adds up, and whether the factors are TF32."""
+    if op is Op.ATOMIC and "add" in words:
+        words = [each.removeprefix("b").removesuffix("x2") if "f" in each else each for each in words]
+    elif op is not Op.TENSOR:
+        return None, False
+    sums = (int(each[1:]) for each in words if each in ("f16", "f32", "f64"))  # a multiply names theirs first
     return next(sums, None), any(each.endswith("tf32") for each in words)

@@ -317,7 +317,7 @@ class Effect(NamedTuple):
     commits: bool = False
     """A warpgroup multiply that can be waited for by itself."""
     sum_bits: int | None = None
-    """Of the floats that a tensor-core multiply adds up in."""
+    """Of the floats that a tensor-core multiply or an atomic adds up in."""
     is_tf32: bool = False
 
 

@@ -187,7 +187,8 @@ class Forecast:
     ) -> None:
         reach, edges, edge = self._reach, self._edges, (source, target)
         if source not in self._kernel.conditions:
-            self._then(lambda: edges.__setitem__(edge, reach[source]))
+            stops = self._sites.stops(source)
+            self._then(lambda: edges.__setitem__(edge, reach[source] * _MISSED if stops else reach[source]))
             return
         own, following = self._sites.of_block(source), self._sites.of_block(target)[0]
         taken = following != own.stop

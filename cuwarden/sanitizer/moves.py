@@ -93,6 +93,9 @@ class Moves:
         if stop.cause is Cause.TRAP:
             ran = attempt.trial.executed
             yield from filter(None, [self.steering.further(attempt, ran, set(ran), (), 0)])
+            last = max((each for each in sites.branches if each in ran and each < stop.site), default=-1)
+            if sites.guard_inputs(last) & sites.dependence.block_sizes:
+                yield from (replace(guess, block=block) for block in self._guesser.blocks)
         large = {each.name: int(now) for each in fields if (now := number(each, guess)) > 8}
         smaller = guess.with_numbers(
             {name: max(now // 32 * 8, 8) if now > 16 else 4 for name, now in large.items()}

@@ -10,9 +10,11 @@ from cuwarden.analysis.facts import Facts
 from cuwarden.analysis.tiling import tiling
 from cuwarden.analysis.uses import is_global, union
 from cuwarden.cfg.components import cycles
+from cuwarden.cfg.flow import TransferKind
 from cuwarden.cfg.walks import reachable
 from cuwarden.ir import sums
 from cuwarden.ir.ops import ACCESSES, COMPARISONS, Op
+from cuwarden.isa import abi
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
 
@@ -85,6 +87,13 @@ class Sites:
     def is_switch(self, site: int) -> bool:
         transfer = self.kernel.places[self.blocks[site]].block.transfer
         return bool(transfer and transfer.dynamic)
+
+    def stops(self, block: int) -> bool:
+        """Whether it ends in a trap or a failed assertion, which the graph lets return."""
+        transfer = self.kernel.places[block].block.transfer
+        if transfer is None or transfer.conditional:
+            return False
+        return transfer.kind is TransferKind.TRAP or transfer.callees == (abi.ASSERT,)
 
     def comparisons(self, site: int) -> list[int]:
         """Those that an instruction makes."""

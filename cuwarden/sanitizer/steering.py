@@ -69,6 +69,8 @@ class Steering:
         found = Counter[Goal]()
         for block in self._forecast.rank:
             own = sites.of_block(block)
+            if sites.stops(block) and not any(each in aims for each in own):
+                continue
             for site in (each for each in own if not executed.get(each)):
                 guard = sites.guards.get(site) if site not in sites.branches else None
                 if guard is not None or site not in executed:

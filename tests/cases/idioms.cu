@@ -1,4 +1,5 @@
 // A kernel whose name starts with a rule, in snake case, has that bug. One that starts with `fine` has none.
+#include <cassert>
 #include <cooperative_groups.h>
 #define KERNEL extern "C" __global__ void
 #define T threadIdx.x
@@ -245,4 +246,18 @@ KERNEL __launch_bounds__(256) fine_union_find(unsigned *out, const unsigned char
   parent[rank] = root;
   __syncthreads();
   out[blockIdx.x * 256 + rank] = parent[rank];
+}
+
+KERNEL fine_behind_a_trap(float *out, int n) {
+  if (n < 77) __trap();
+  out[GLOBAL] = n;
+}
+
+KERNEL data_race_behind_assertions(float *out, const float *in, int n, int pitch) {
+  assert(n >= 77);
+  assert(pitch % 64 == 0 && pitch > 0);
+  assert(blockDim.x == 512);
+  __shared__ float s[1024];
+  s[T] = in[GLOBAL];
+  out[GLOBAL] = s[T ^ 32] * n;
 }

@@ -314,6 +314,11 @@ EDITS = {
         "precision-lowered",
         says="32 bits -> 16 bits",
     ),
+    "narrower_atomic": Edit(
+        "atomicAdd(([[float|__half2]]*)y + q[i], (([[float|__half2]]*)x)[i]);",
+        "precision-lowered",
+        says="32 bits -> 16 bits",
+    ),
     "fast_sine": Edit("y[i] = [[sinf|__sinf]](x[i]);", "precision-lowered", says="sin and cos"),
     "fast_exponential": Edit("y[i] = [[expf|__expf]](x[i]);", "precision-lowered", says="exp"),
     "fast_quotient": Edit("y[i] = [[x[i] / a|__fdividef(x[i], a)]];", "precision-lowered", says="division"),

@@ -148,6 +148,7 @@ def test_only_new_races_are_raised(kernels):
     assert "data-race" in raised(kernels["added_with_race"], "error")
     assert kernels["added_with_race"].results is None
     assert not raised(kernels["raced_before"], "error")
+    assert "data-race" not in raised(kernels["overlapped_before"], "error")
 
 
 @pytest.mark.parametrize("name", ["wider", "lost_load_guard"])

@@ -40,7 +40,7 @@ def _arithmetic(side: Side) -> dict[int, list[int]]:
         width = float_width(graph, node)
         if width and operation(graph, node) in _SUMS_AND_PRODUCTS and side.origins[node] & DATA_BIT:
             found.setdefault(width, []).append(node)
-    for event in side.events_of(Op.TENSOR):
+    for event in side.events_of(Op.TENSOR, Op.ATOMIC):
         if event.effect.sum_bits:
             found.setdefault(event.effect.sum_bits, []).append(event.node)
     return found

@@ -84,9 +84,7 @@ def effect(statement: Statement, effects: Effects, spelling: Hashable, moves_bit
     order, scope = modifier_words.strength(
         words, effects.space is Space.SHARED, _UNSTATED_ORDERS.get(opcode, Order.WEAK)
     )
-    sum_bits, is_tf32 = modifier_words.tensor_types(
-        words if operation(statement, effects) is Op.TENSOR else ()
-    )
+    sum_bits, is_tf32 = modifier_words.sum_types(operation(statement, effects), words)
     return Effect(
         name,
         spelling,

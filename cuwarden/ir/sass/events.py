@@ -78,9 +78,7 @@ def effect(form: Form) -> Effect:
     modifiers = statement.modifiers
     words = [each.lower() for each in modifiers]
     order, scope = modifier_words.strength(words, effects.space is Space.SHARED)
-    sum_bits, is_tf32 = modifier_words.tensor_types(
-        words if operation(statement, effects) is Op.TENSOR else ()
-    )
+    sum_bits, is_tf32 = modifier_words.sum_types(operation(statement, effects), words)
     return Effect(
         statement.mnemonic,
         form.spelling,
