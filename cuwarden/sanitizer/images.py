@@ -27,7 +27,7 @@ from cuwarden.sanitizer.assumption import Assumption
 from cuwarden.sanitizer.kernels import sanitize_kernel, sanitize_launches
 from cuwarden.sanitizer.masks import with_mask_checks
 from cuwarden.sanitizer.outcome import Health, Outcome
-from cuwarden.sanitizer.subject import SourceReader, Subject
+from cuwarden.sanitizer.subject import SourceReader, Subject, forget_modules
 from cuwarden.toolchain import compilers, programs
 
 _FEW = 8
@@ -148,6 +148,8 @@ def in_turn(subjects: list[Subject], cache: Cache | None) -> Iterator[Subject]:
     while subjects:
         is_long = subjects[0].cubin.sections[subjects[0].section].size > _LONG
         yield subjects.pop(0)
+        if is_long:
+            forget_modules()
         gc.collect(2 if is_long else 1)
 
 

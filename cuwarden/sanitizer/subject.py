@@ -50,6 +50,11 @@ def _module(program: Program) -> SassModule:
     )
 
 
+def forget_modules() -> None:
+    """An open module keeps the instructions and graphs of every kernel that has been looked at."""
+    _module.cache_clear()
+
+
 def _shape(numbers: tuple[int, ...]) -> Shape | None:
     x, y, z = (*numbers, 1, 1, 1)[:3]
     return (x, y, z) if numbers and x * y * z else None
