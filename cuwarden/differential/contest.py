@@ -285,10 +285,12 @@ class Contest:
     def only_if_negative(self, seed: Guess) -> str | None:
         """An argument that a changed test reads, and with which the builds differ once it is negative."""
         base, changes = self.duel.base, self.changes[0]
+        if not changes.is_patch:
+            return None
         sites = base.subject.sites
         read = union(sites.dependence.of[each] for test in changes.tests for each in sites.comparisons(test))
         signed = (each for each in base.roles.integers(read) if each.dtype.startswith("int"))
-        for field in itertools.islice(signed, _MOST_PROBES) if changes.is_patch else ():
+        for field in itertools.islice(signed, _MOST_PROBES):
             bout = self.duel.bout(seed.with_numbers({field.name: -1}))
             if bout.mismatches and not bout.base.trial.faults:
                 return field.name

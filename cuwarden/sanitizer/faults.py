@@ -74,6 +74,12 @@ class Fault:
         )
 
     @property
+    def is_between_warps(self) -> bool:
+        """Two instructions of different warps race in shared memory."""
+        kind = self.problem, self.space, self.span
+        return kind == (Problem.RACE, Space.SHARED, Span.BLOCK) and not self.is_collision
+
+    @property
     def is_collision(self) -> bool:
         """Two threads write to one place at one instruction, as when a block is larger than its kernel expects."""
         return self.problem is Problem.RACE and len(self.sites) == 1

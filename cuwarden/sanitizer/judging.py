@@ -172,11 +172,7 @@ class Judge:
 
     def is_handover(self, fault: Fault) -> bool:
         """Whether one warp reads shared memory that another writes, as where a barrier is missing."""
-        return (
-            (fault.problem, fault.space, fault.span) == (Problem.RACE, Space.SHARED, Span.BLOCK)
-            and not (fault.is_overlap or fault.is_collision)
-            and not self._sites.is_lock_free
-        )
+        return fault.is_between_warps and not (fault.is_overlap or self._sites.is_lock_free)
 
     def _is_guessed(self, fault: Fault) -> bool:
         """Whether guessed indices in memory decide where it happens."""
@@ -196,9 +192,7 @@ class Judge:
             and self._subject.bound in (None, math.prod(faulty.guess.block))
             and all(fills[name].fill == "arange" for name in indices)
             and all(
-                (each.problem, each.space, each.span) == (Problem.RACE, Space.SHARED, Span.BLOCK)
-                and not (each.is_overlap and self._sites.are_unrolled(each.sites))
-                and not each.is_collision
+                each.is_between_warps and not (each.is_overlap and self._sites.are_unrolled(each.sites))
                 for each in faulty.faults
             )
         )

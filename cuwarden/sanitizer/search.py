@@ -20,7 +20,7 @@ from cuwarden.sanitizer.judging import Attempt, Judge
 from cuwarden.sanitizer.moves import Moves
 from cuwarden.sanitizer.roles import Roles, roles_of
 from cuwarden.sanitizer.subject import Subject
-from cuwarden.sanitizer.trial import Examiner, Run, Trial
+from cuwarden.sanitizer.trial import Examiner, Run
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,14 +96,10 @@ class Search:
         trace.diverged = guess.diverged
         return self.examiner.run(self.guesser.plan(guess), sweeps, trace)
 
-    def _wants_one_row(self, fault: Fault, guess: Guess, trial: Trial) -> bool:
-        return not self.guesser.fixed_block and self.judge.wants_one_row(fault, guess.block, trial)
-
-    def _is_precondition(self, fault: Fault, guess: Guess, trial: Trial) -> bool:
+    def _is_precondition(self, fault: Fault) -> bool:
         """Whatever other launches show."""
         one_block = self._may_have_one_block and self.judge.wants_one_block(fault)
-        one_row = self._wants_one_row(fault, guess, trial)
-        return fault.in_lockstep or one_block or one_row or self.judge.rests_on_layout(fault)
+        return fault.in_lockstep or one_block or self.judge.rests_on_layout(fault)
 
     def attempt(self, guess: Guess, sweeps: int | None = None) -> Attempt:
         key = self.guesser.key(guess)
@@ -111,8 +107,13 @@ class Search:
             self._guess = guess
             sweeps = sweeps or (self._effort.launch + 2 * len(self.subject.code)) * guess.patience
             trial = self.examiner.examine(self.guesser.plan(guess), sweeps, guess.diverged)
-            faults = tuple(each for each in trial.faults if not self._is_precondition(each, guess, trial))
-            one_row = any(self._wants_one_row(each, guess, trial) for each in trial.faults)
+            others = [
+                each
+                for each in trial.faults
+                if self.guesser.fixed_block or not self.judge.wants_one_row(each, guess.block, trial)
+            ]
+            faults = tuple(each for each in others if not self._is_precondition(each))
+            one_row = len(others) < len(trial.faults)
             self._tried[key] = attempt = Attempt(guess, trial, faults, self.guesser.is_odd(guess), one_row)
             self.attempts.append(attempt)
             if trial.finished and attempt.grossness <= 1:
