@@ -15,7 +15,7 @@ from cuwarden.analysis.dependence import Dependence, Read
 from cuwarden.analysis.dividers import dividers
 from cuwarden.analysis.uses import Uses, union
 from cuwarden.ir.ops import Op, Parameter
-from cuwarden.ir.types import F64, I64, Type, integer
+from cuwarden.ir.types import BF16, F32, F64, I64, Type, integer
 
 _ADDRESS_BYTES = 8
 
@@ -58,6 +58,8 @@ class Pointee:
     holds_pointers: bool
     counts: bool
     """Only atomics use it, and what they find matters, as with tickets that blocks draw."""
+    holds_sizes: bool = False
+    """All threads read the same entries, and multiply or divide indices by them, as with a tensor's shape."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -203,12 +205,18 @@ class Usages:
         numbers, element = loaded & ~(self._pointers | self._pointers << 1), uses.float_type(loaded)
         in_global = bool(uses.in_global & numbers or (uses.with_indices & numbers and not element))
         size = min((each.effect.width or 4 for each in events), default=4)
+        is_tallied = bool(events) and all(
+            each.op is Op.ATOMIC and not each.effect.sum_bits for each in events
+        )
+        varying = dependence.threads | dependence.blocks | dependence.loaded
+        is_table = not any(dependence.of[each.address or 0] & varying for each in events)
+        element = BF16 if element is F32 and size == 2 else element
         if element and not (uses.compared_terms | uses.scaled) & loaded:
             in_global = False
         elif in_global or numbers != loaded:
             wide = numbers == loaded and loaded & ~uses.aligned & uses.high_words & ~uses.narrow
             element = I64 if wide else None
-        elif element is None and size >= 4 and not (uses.compared | uses.in_shared) & loaded:
+        elif element is None and size >= 4 and not ((uses.compared | uses.in_shared) & loaded or is_tallied):
             element = uses.usual_float  # it is copied, or only written
             stored = (dependence.flow.inputs[each.node][1:2] for each in events if each.op is Op.STORE)
             element = next(filter(None, (uses.made_as(node) for each in stored for node in each)), element)
@@ -219,4 +227,5 @@ class Usages:
             bool(uses.in_shared & numbers),
             numbers != loaded,
             bool(loaded & (uses.compared | uses.in_global)) and all(each.op is Op.ATOMIC for each in events),
+            in_global and is_table and bool(uses.factors & numbers),
         )

@@ -10,13 +10,14 @@ from cuwarden.analysis.dependence import Dependence, Read
 from cuwarden.analysis.flow import Flow
 from cuwarden.analysis.operations import DECLARED, FLOAT_OPS, float_type
 from cuwarden.cfg.walks import reachable
+from cuwarden.ir import sums
+from cuwarden.ir.graph import signed
 from cuwarden.ir.ops import ACCESSES, COMPARISONS, MERGES, THREAD_AXES, Op, Parameter
-from cuwarden.ir.types import F32, F64, Type, floating
+from cuwarden.ir.types import BF16, F16, F32, F64, Type, floating
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
 
 _OWN_MEMORIES = (Space.SHARED, Space.LOCAL)
-_HALF, _BRAIN = floating(16), floating(16, brain=True)
 _MOVES = frozenset({*MERGES, Op.SELECT, Op.PACK, Op.EXTRACT})
 _SUMS = frozenset({*MERGES, Op.ADD, Op.SCALE, Op.SELECT, Op.MIN, Op.MAX})
 
@@ -116,20 +117,18 @@ class Uses:
             if (
                 graph.ops[node] is Op.SCALE and graph.details[node] == 1 << 16
             ):  # a bfloat16 is a single's upper half
-                self.floats[_BRAIN] = (
-                    self.floats.get(_BRAIN, 0) | self._dependence.of[node] & self._dependence.loaded
+                self.floats[BF16] = (
+                    self.floats.get(BF16, 0) | self._dependence.of[node] & self._dependence.loaded
                 )
         for packed in [each for each in self.floats if each.lanes > 1]:
             self.floats[_lane(packed)] = self.floats.get(_lane(packed), 0) | self.floats.pop(packed)
-        if flow.by_op[Op.TENSOR]:
-            self.floats.setdefault(_HALF, 0)
-        # Random halves also make moderate singles and doubles.
-        preferred = (_HALF, _BRAIN, F64, F32)
-        self.usual_float = next((each for each in preferred if each in self.floats), None)
+        # Random halves also make moderate singles and doubles. The floats of an integer division have no inputs.
+        used = (each for each in (F16, BF16, F64, F32) if self.floats.get(each))
+        self.usual_float = F16 if flow.by_op[Op.TENSOR] else next(used, None)
 
     def float_type(self, bits: int) -> Type | None:
         """The high word of a double is also tested as a single, and the upper bfloat16 of a pair is used as one."""
-        return next((each for each in (F64, _BRAIN, _HALF, F32) if self.floats.get(each, 0) & bits), None)
+        return next((each for each in (F64, BF16, F16, F32) if self.floats.get(each, 0) & bits), None)
 
     def made_as(self, node: int) -> Type | None:
         """The kind of float that a value is, by the operation that gave it."""
@@ -179,8 +178,19 @@ class Uses:
                         self.bounding_alone |= terms[own] or of[own]
                 elif of[own] & indices and not of[against] and is_test:  # as in `n - i > 0`
                     self._bounds(terms[own], of[own])
+                elif of[own] & indices and (extent := self._remainder_of(own, indices)):
+                    self._bounds(extent, of[own] | of[against])
                 elif of[own] & indices:
                     self.beside_index |= terms[own]
+
+    def _remainder_of(self, node: int, indices: int) -> int:
+        """The inputs from which a sum takes all its indices away, as `n` in `n - blockIdx.x * 128`."""
+        graph, of, terms = self._graph, self._dependence.of, self._dependence.terms
+        parts = [
+            (term, signed(factor, graph.bits(node)) > 0) for term, factor in sums.as_sum(graph, node).terms
+        ]
+        added = [term for term, is_added in parts if is_added]
+        return 0 if any(of[each] & indices for each in added) else union(terms[each] for each in added)
 
     def _bounds(self, bound: int, index: int) -> None:
         self.bounding |= bound

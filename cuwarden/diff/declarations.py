@@ -18,8 +18,6 @@ from cuwarden.sanitizer import signatures
 _TRITON_HIDDEN = 2
 """Triton appends up to this many scratch pointers, depending on its release."""
 _SIZE = re.compile(r"(?:^\(|, )(\w+)")
-_MACRO_CALL = re.compile(r"\s*([A-Z_][A-Z0-9_]*)\s*\(")
-_KERNEL_HEAD = re.compile(r"__global__(?:__launch_bounds__\s*\([^)]*\)|[^(])*\(")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,20 +45,6 @@ def defined_at(image: Image, kernel: int) -> SourceLine | None:
         return None
 
 
-def _macro(text: str, line: int) -> str | None:
-    lines = text.split("\n", line)
-    used = lines[line - 1] if 0 < line <= len(lines) else ""
-    return call[1] if "__global__" not in used and (call := _MACRO_CALL.match(used)) else None
-
-
-def _names_in_macro(macro: str, text: str, count: int) -> list[str]:
-    body = re.search(rf"#\s*define\s+{macro}\((?:.*\\\r?\n)*.*", text)
-    head = _KERNEL_HEAD.search(body[0]) if body else None
-    if not body or not head:
-        return []
-    return signatures.declared_names("k", "k(" + body[0][head.end() :].replace("\\", " "), 1, count)
-
-
 def declaration(module: Module, kernel: int, read: Callable[[str], str | None] | None = None) -> Declaration:
     """`read` gives the text of a source file, by the path that the compiler recorded."""
     symbol, line = module.names[kernel], first_line(module, kernel)
@@ -70,10 +54,9 @@ def declaration(module: Module, kernel: int, read: Callable[[str], str | None] |
     count = len(sizes) if layout else len(types)
     text, macro, named = read(line.file) if line and read else None, None, list[str]()
     if line and text:
-        macro = _macro(text, line.line)
+        macro = signatures.macro_at(text, line.line)
         for hidden in range(_TRITON_HIDDEN, -1, -1) if line.file.endswith(".py") else [0]:
             named = named or signatures.declared_names(symbol, text, line.line, count - hidden)
-        named = named or (_names_in_macro(macro, text, count) if macro else [])
     parameters = (
         Parameter(
             named[index] if index < len(named) else None,

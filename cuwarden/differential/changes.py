@@ -136,7 +136,7 @@ def changes_between(
     ]
     if not any(changed):
         changed = [set(each) for each in keys]
-    own = [sites - wiring.helpers for sites, wiring in zip(changed, wirings, strict=True)]
+    own = [sites - wiring.helpers - wiring.failures for sites, wiring in zip(changed, wirings, strict=True)]
     changed, patched = own if any(own) else changed, _patched(wirings, texts)
     tested = [
         [

@@ -58,7 +58,6 @@ class Contest:
         self.changes = changes_between(base.wiring, head.wiring, base.roles.fields, head.roles.fields)
         self.watch()
         self.bouts: list[Bout] = []
-        self.accusation: Bout | None = None
         self.refusals: list[Bout] = []
         """Launches on which the head faults, and agrees once it has another block."""
         self.aimed: tuple[set[int], set[int]] = set(), set()
@@ -77,6 +76,15 @@ class Contest:
 
     def seed(self) -> Guess:
         return seed_of(self.duel.base, self.changes[0], self._share)
+
+    @property
+    def accusation(self) -> Bout | None:
+        """A launch that the head refuses does not end the search, or a new assertion would hide a wrong result."""
+        return next((each for each in self.bouts if each.accuses and not each.is_refused), None)
+
+    @property
+    def refused(self) -> Bout | None:
+        return next((each for each in self.bouts if each.is_refused), None)
 
     @property
     def counted(self) -> list[Bout]:
@@ -137,17 +145,16 @@ class Contest:
             bout, least = self._judged(guess), least - 1
             if self._seed and (stop := bout.base.trial.stop) and stop.cause is Cause.MISALIGNED:
                 bout = self._judged(guess := variations.aligned(duel.base, guess, self._seed))
-            if bout.ending is Ending.DIFFERENT and duel.matching.added and len(self._probes) < _MOST_PROBES:
-                before = dict(duel.added)
-                if self.settles(guess, self._budget.settings // 2):
+            doubtful = bout.ending is Ending.DIFFERENT or bout.reshaped
+            if doubtful and duel.matching.added and len(self._probes) < _MOST_PROBES:
+                before, refusals = dict(duel.added), self.refusals
+                self.refusals = []
+                if self.settles(guess, self._budget.settings // 2) and duel.added != before:
                     self.bouts = [self._judged(each.base.guess) for each in self.bouts if each.agrees]
-                    self.accusation = next((each for each in self.bouts if each.accuses), None)
                     bout = self._judged(guess)
                 else:
-                    duel.added = before
+                    duel.added, self.refusals = before, refusals
             self.bouts.append(bout)
-            if bout.accuses:
-                self.accusation = bout
 
     def executed(self, side: int) -> set[int]:
         """In the launches that count. One that stores only zeros shows little, unless all do."""
@@ -250,6 +257,7 @@ class Contest:
             if len(richest.trial.executed) > len(trial.executed):
                 nearby = variations.briefly(base, richest.guess), variations.each_changed(base, richest.guess)
                 self._play(itertools.chain(*nearby), duel.cost + share / 2, least // 2)
+        self._play(variations.with_negative_offsets(base, seed), duel.cost + share / 4, 2)
         for changes in self.changes:
             self._play(variations.around(base, seed, changes.thresholds.values()), duel.cost + share / 2, 2)
         for bout in [each for each in self.bouts if each.differs_by_zero][:2]:
@@ -268,6 +276,10 @@ class Contest:
         base, head, self._seed = duel.base, duel.head, seed
         self._play([*self._probes, seed], 0, len(self._probes) + 1)
         head.search.explore()
+        if self.refused:  # most variations of this launch would be refused too
+            taken = base.adopted(seed_of(head, self.changes[1], share), head)
+            self._play([taken], 0, 1)
+            self._seed = seed = taken if self._judged(taken).agrees else seed
         trial = base.search.attempt(duel.for_base(seed)).trial
         brief = brief and not doubted and not any(each.thresholds for each in self.changes)
         with self._no_longer_than(trial):

@@ -23,6 +23,7 @@ from cuwarden.sanitizer.assumption import Assumption
 from cuwarden.sanitizer.faults import Problem
 from cuwarden.sanitizer.guess import Fill, Guess
 from cuwarden.sanitizer.judging import Attempt
+from cuwarden.sanitizer.roles import Role
 from cuwarden.sanitizer.search import Effort
 
 _SLOWER, _HANGS, _LONGEST = 8, 256, 100_000
@@ -32,7 +33,6 @@ _LONGEST_TO_DECIDE = 500_000
 _SIDES = {f"{name}Dim.{axis}": (name, at) for name in ("block", "grid") for at, axis in enumerate("xyz")}
 _MOST_WAITS = 2
 """How often a slow head is waited for. Each wait may cost more than all the other launches."""
-_EXTREME = 1e9
 
 
 class Ending(Enum):
@@ -61,6 +61,12 @@ class Bout:
     @property
     def accuses(self) -> bool:
         return self.ending in (Ending.DIFFERENT, Ending.FAULTED)
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether the head traps, or needs more alignment."""
+        stop = self.head.trial.stop if self.head and self.ending is Ending.FAULTED else None
+        return stop is not None and stop.cause in (Cause.TRAP, Cause.MISALIGNED)
 
     @property
     def differs_by_zero(self) -> bool:
@@ -97,6 +103,11 @@ class Setting(NamedTuple):
     """None for a pointer that is not null."""
     factors: tuple[str, ...] = ()
     fill: Fill | None = None
+
+    @property
+    def restates_launch(self) -> bool:
+        """Then any other value of the argument is a mistake of the host's."""
+        return bool(self.factors) and all(each in _SIDES for each in self.factors)
 
     def __str__(self) -> str:
         if self.number is None:
@@ -148,6 +159,12 @@ class Duel:
     def for_head(self, guess: Guess) -> Guess:
         return _with_settings(self.head.adopted(guess, self.base), self.added, self.base.numbers(guess))
 
+    def as_launched(self, guess: Guess) -> Guess:
+        """A launch of the head, with the added arguments that restate its shape put right."""
+        return _with_settings(
+            guess, {name: each for name, each in self.added.items() if each.restates_launch}, {}
+        )
+
     def fits(self, ours: Guess, theirs: Guess) -> bool:
         """Whether no argument is too large for its type in the head."""
         given = self.head.numbers(theirs)
@@ -156,13 +173,22 @@ class Duel:
             for name, old in self.base.numbers(ours).items()
         )
 
-    def _is_likely(self, guess: Guess) -> bool:
-        """Whether a host may make it. Negative sizes and huge floats only add coverage."""
-        build = self.base
-        integers = (build.guesser.number(each, guess) for each in build.roles.fields if each.is_integer)
+    def _is_likely(self, base: Attempt) -> bool:
+        """Whether a host may make it. Negative sizes and huge floats only add coverage.
+
+        An offset may be negative if the base still stores, and stays within buffers that start at its pointers.
+        """
+        build, guess = self.base, base.guess
+        signed = base.trial.stored and not guess.margins
+        integers = (
+            abs(number) if signed and each.role is Role.OFFSET else number
+            for each in build.roles.fields
+            if each.is_integer
+            for number in [build.guesser.number(each, guess)]
+        )
         return all(0 <= each < 1 << 31 for each in integers) and not any(
             (fill.low < 0 and (target.indexes_global or target.indexes_shared) and "int" in target.dtype)
-            or ("float" in target.dtype and fill.high and not 1 / _EXTREME < abs(fill.high) < _EXTREME)
+            or fill.is_extreme
             for name, target in build.roles.targets.items()
             for fill in [build.guesser.fill(name, guess)]
         )
@@ -250,7 +276,7 @@ class Duel:
         bout = self._compared(
             base, replace(head_guess, links=theirs.links) if head_guess else theirs, patient
         )
-        if bout.accuses and not self._is_likely(guess):
+        if bout.accuses and not self._is_likely(base):
             return replace(bout, ending=Ending.VOID)
         if bout.accuses and observed(base).divides_by_zero:
             return replace(

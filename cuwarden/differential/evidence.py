@@ -31,6 +31,8 @@ class Evidence:
     """The same for PTX, whose instructions the runs know only by their lines."""
     remarks: dict[str, str] = field(default_factory=dict)
     """By rule, what the runs add to its first finding, such as how a far block shows that an index wraps."""
+    same_values: bool = False
+    """The builds agree wherever both run to their end."""
 
     @classmethod
     def untested(cls, reason: str) -> Evidence:
@@ -54,4 +56,5 @@ class Evidence:
             fields["unexercised"],
             list(map(tuple, fields["unexercised_lines"])),
             fields["remarks"],
+            fields["same_values"],
         )

@@ -14,6 +14,7 @@ from cuwarden.differential.data import retyped
 from cuwarden.differential.duel import Duel, Ending
 from cuwarden.differential.evidence import Evidence, Sighting
 from cuwarden.differential.matching import Signature, matchings
+from cuwarden.differential.rules.runs import PRECONDITION
 from cuwarden.differential.wiring import Wiring
 from cuwarden.isa.sass_groups import GLOBAL_STORES
 from cuwarden.sanitizer.assumption import Assumption
@@ -150,9 +151,13 @@ def _outcome(contest: Contest, terms: Terms, errors: list[Sighting]) -> tuple[Ag
         )
     if accusation and terms.recompiled and accusation.shows_unset_registers and not errors:
         return Agreement.UNTESTED, "the builds differ where the source leaves a value undefined", []
-    if accusation and not (errors and (accusation.ending is Ending.FAULTED or duel.matching.added)):
-        said, sighting = sightings.accusation(contest, accusation)
-        return Agreement.DIFFERENT, said, [sighting]
+    shown = [
+        sightings.accusation(contest, each)
+        for each in (accusation, contest.refused)
+        if each and not (errors and (each.ending is Ending.FAULTED or duel.matching.added))
+    ]
+    if shown:
+        return Agreement.DIFFERENT, shown[0][0], [*{each.bug.rule: each for _, each in shown[::-1]}.values()]
     if errors:
         return Agreement.DIFFERENT, wording.fault_at(errors[0].bug), []
     found = list(sightings.on_launches(contest))
@@ -168,6 +173,17 @@ def _outcome(contest: Contest, terms: Terms, errors: list[Sighting]) -> tuple[Ag
     if any(each.ending is Ending.ROUNDED for each in contest.bouts):
         return Agreement.ROUNDING, f"floats differ only by rounding on {launches}", found
     return Agreement.SAME, f"bit-equal on {launches}", found
+
+
+def _only_refuses(contest: Contest, found: list[Sighting]) -> bool:
+    """Whether the head gives the base's results on every launch that it takes."""
+    rules = {each.bug.rule for each in found if each.amount is None}
+    return (
+        rules == {PRECONDITION}
+        and not contest.accusation
+        and bool(contest.refused)
+        and not _shortfall(contest, False)
+    )
 
 
 def _unmatched(contest: Contest, seed: Guess) -> Evidence:
@@ -240,4 +256,5 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
         [site - start for site in idle],
         sorted({(line.file, line.line) for line in map(base.source, idle) if line}),
         remarks,
+        outcome.holds or _only_refuses(contest, found),
     )

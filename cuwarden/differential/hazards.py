@@ -10,6 +10,7 @@ from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build, left_by, observed
 from cuwarden.differential.duel import Bout, Duel
 from cuwarden.emulator.memory import LANES, Space
+from cuwarden.ir.ops import ACCESSES, Op
 from cuwarden.isa.model import Immediate
 from cuwarden.isa.sass_groups import (
     BARRIERS,
@@ -42,6 +43,10 @@ def _is_excused(duel: Duel, fault: Fault, attempt: Attempt) -> bool:
     if observed(attempt).divides_by_zero:  # then it is the launch's fault
         return True
     base, guess = duel.base, duel.for_base(duel.base.adopted(attempt.guess, duel.head))
+    if any(each.restates_launch for each in duel.added.values()):
+        rightly = duel.head.search.attempt(duel.as_launched(attempt.guess))
+        if rightly.trial.finished and all(each.key != fault.key for each in rightly.faults):
+            return True
     twin = base.search.attempt(guess) if base.subject.allows(guess.block) else None
     if (
         twin
@@ -55,7 +60,8 @@ def _is_excused(duel: Duel, fault: Fault, attempt: Attempt) -> bool:
         return len(places) >= len(_places(duel.head, [attempt], fault))
     base.search.explore()
     storing = [each for each in base.search.attempts if each.trial.finished and each.trial.stored]
-    if fault.is_overlap and storing and all(_places(base, [each], fault) for each in storing):
+    count = len(_places(duel.head, [attempt], fault))
+    if fault.is_overlap and storing and all(len(_places(base, [each], fault)) >= count for each in storing):
         return True  # no launch was found that keeps the base's threads apart either
     return any(
         each.problem is fault.problem and each.space is fault.space for each, _ in base.search.errors()
@@ -204,6 +210,22 @@ def _stores_tested(duel: Duel, bouts: Sequence[Bout]) -> bool:
     return made.issuperset(duel.head.wiring.sites_of(GLOBAL_STORES | SHARED_STORES))
 
 
+def _data_decide_who_meets(build: Build) -> bool:
+    """Whether an address in memory that the kernel writes depends on loaded indices, which no guess covers."""
+    sites, bases = build.subject.sites, build.roles.bases
+    accesses = {site: each for site, each in sites.events.items() if each.op in ACCESSES}
+    written = union(bases.get(each.node, 0) for each in accesses.values() if each.op is not Op.LOAD)
+    shared = (
+        site
+        for site, each in accesses.items()
+        if each.op is not Op.LOAD or not bases.get(each.node) or bases[each.node] & written
+    )
+    indices = (
+        each.loaded for each in build.roles.targets.values() if each.indexes_global or each.indexes_shared
+    )
+    return bool(union(map(sites.address_inputs, shared)) & union(indices))
+
+
 def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     """`bouts` are those that the base ran cleanly. `agreed` says that no launch told the builds apart."""
     heads = [each.head for each in bouts if each.head]
@@ -211,8 +233,7 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     unordered = any(
         each.head and each.head.trial.conflicts and not each.base.trial.conflicts for each in bouts
     )
-    # Which threads meet at an address then depends on data that no guess covers.
-    indexed = any(each.indexes_global or each.indexes_shared for each in duel.head.roles.targets.values())
+    indexed = _data_decide_who_meets(duel.head)
     if not heads or not quiet:
         return
     further = any(overread(duel, each) or _reads_more(each) for each in bouts if each.head)

@@ -137,6 +137,7 @@ class _Aligner:
                 indexes_global=chosen.indexes_global,
                 indexes_shared=chosen.indexes_shared,
                 holds_pointers=chosen.holds_pointers,
+                holds_sizes=chosen.holds_sizes,
             )
 
     def pair(self, old: Field, new: Field, name: str) -> None:

@@ -107,4 +107,5 @@ def seed_of(build: Build, changes: Changes, budget: float) -> Guess:
         if not best().trial.faults or best().faults or build.cost > end:
             break
         build.attempt(guess)
-    return enlivened(build, best()) if best().clean else best().guess
+    seed = enlivened(build, best()) if best().clean else best().guess
+    return replace(seed, fills={name: fill for name, fill in seed.fills.items() if not fill.is_extreme})

@@ -41,6 +41,7 @@ def _options(
     sides = [("gridDim.x",), ("blockDim.x",), ("gridDim.y",), ("gridDim.x", "blockDim.x"), ("gridDim.z",)]
     singles = [Setting(1, each) for each in (*((name,) for name in sizes), *sides)]
     plain = [Setting(each) for each in (0, 1, _LARGE, *other.template_numbers, -1)]
+    yield from [Setting(1)] * (field.role is Role.STRIDE)
     yield from (*singles, *plain) if field.role in (Role.STRIDE, Role.EXTENT) else (*plain, *singles)
     for length in (2, 3):
         yield from (Setting(1, tuple(sizes[at : at + length])) for at in range(len(sizes) - length + 1))
@@ -79,7 +80,7 @@ def settle(
     def scored(settings: dict[str, Setting]) -> tuple[int, float]:
         for name, setting in settings.items():
             (duel.added if is_added[name] else duel.removed)[name] = setting
-        for count, probe in enumerate(probes):
+        for count, probe in enumerate(reversed(probes)):  # the last is the one that wrong values fail on
             if (closeness := _closeness(duel.bout(probe))) < math.inf:
                 return count, closeness
         return len(probes), 0

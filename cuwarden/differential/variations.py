@@ -13,7 +13,7 @@ import numpy as np
 from cuwarden.differential.build import Build
 from cuwarden.isa.sass_groups import COMPARISONS, FETCHING_ATOMICS
 from cuwarden.launch.values import storage
-from cuwarden.sanitizer.guess import ZEROS, Fill, Guess, fills_for
+from cuwarden.sanitizer.guess import SIZES, ZEROS, Fill, Guess, fills_for
 from cuwarden.sanitizer.roles import Field, Role, Target
 
 _SMALL = (2, 3, 5, 4, 7, 6)
@@ -162,6 +162,13 @@ def with_nulls(build: Build, seed: Guess) -> Iterator[Guess]:
             yield seed.with_numbers({each.name: 0})
 
 
+def with_negative_offsets(build: Build, seed: Guess) -> Iterator[Guess]:
+    """As for a shift to the left. With no margins, a base that then reads before a pointer does not end."""
+    for each in build.roles.fields:
+        if each.role is Role.OFFSET and each.dtype.startswith("int"):
+            yield replace(seed, margins={}).with_numbers({each.name: -3})
+
+
 def _grids(build: Build, guess: Guess) -> Guess:
     """Blocks may take their numbers from a counter, and read no index."""
     x, y, z = (side if read else 1 for side, read in zip((5, 3, 2), build.roles.block_axes, strict=True))
@@ -195,9 +202,11 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
         yield replace(seed, block=block)
     yield _with_floats(build, seed, ZEROS)
     yield from (seed.with_numbers({each.name: not number(each, seed)}) for each in flags)
-    for each in fields:
-        if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1:
-            yield small.with_numbers({each.name: 2 * math.prod(seed.block) + 5})
+    tables = [name for name, each in build.roles.targets.items() if each.holds_sizes]
+    for start in [small.with_fills(dict.fromkeys(tables, each)) for each in SIZES[: 3 if tables else 1]]:
+        for each in fields:
+            if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1:
+                yield start.with_numbers({each.name: 2 * math.prod(seed.block) + 5})
 
 
 def scattered(build: Build, seed: Guess) -> Iterator[Guess]:

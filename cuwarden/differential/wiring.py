@@ -149,6 +149,14 @@ class Wiring:
                     )
 
     @functools.cached_property
+    def failures(self) -> frozenset[int]:
+        """What runs only on the way to a trap. An assertion has its line's number there, which any edit may move."""
+        sites = self.subject.sites
+        return frozenset(
+            site for block in sites.kernel.results if sites.stops(block) for site in sites.of_block(block)
+        )
+
+    @functools.cached_property
     def helpers(self) -> frozenset[int]:
         """The compiler's own subroutines, such as the slow path of a division."""
         loaded, section = self.subject.program.loaded, self.subject.section

@@ -232,6 +232,8 @@ def _arrive_sm80(threads: Threads, addresses: Source) -> Array:
     threads.ordered(Order.FENCE_BLOCK, threads.lanes)
     values = gather(threads.shared, places, 8)
     threads.touched(Touch.ATOMIC, threads.shared, 8, places, threads.indices, values, strong=True)
+    if threads.trace is not None:
+        threads.trace.arrivals.add(threads.address)
     return before
 
 

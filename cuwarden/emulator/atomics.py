@@ -81,7 +81,9 @@ def _atomic(form: Form, find: Finder, returns: bool = True) -> Action:
     require(not counts or name == "INC", ".POPC without .INC")
     require("F" not in type_name or name == "ADD", f".{name} on floats")
     flags = form.predicates_out() if returns else []
-    require(name == "CAST" or all(each is nothing for each in flags), "a predicate result")
+    require(
+        name == "CAST" or find is anywhere or all(each is nothing for each in flags), "a predicate result"
+    )
     out = form.out(size) if returns and isinstance(form.peek(), Register) else nothing
     where, swaps = located(form, find), name.startswith("CAS")
     values = [fixed(1, U32)] if counts else [form.integer(size) for _ in range(1 + swaps)]
@@ -110,12 +112,11 @@ def _atomic(form: Form, find: Finder, returns: bool = True) -> Action:
             threads.touched(
                 touch, region, size, places, lanes, gather(region, places, size), old, strong=True
             )
-        if name == "CAST":
-            swapped = before == given[0]
-            for flag in flags:
-                flag(threads, swapped)
-            before = swapped.astype(kind)
-        out(threads, before)
+        # A generic atomic says whether its memory supports it. If not, the code gets the same result from a loop.
+        done = before == given[0] if name == "CAST" else np.ones(threads.count, bool)
+        for flag in flags:
+            flag(threads, done)
+        out(threads, done.astype(kind) if name == "CAST" else before)
 
     return action
 

@@ -47,7 +47,9 @@ def _of_lane(function: Function) -> Source:
     return lambda threads: function(threads.layout.lane).astype(U32)
 
 
-# Clocks and the numbers of SMs are left out: they would be made up.
+_ZEROS = ("SRZ", "SR_GLOBALTIMERLO", "SR_GLOBALTIMERHI")
+"""Time stands still. `cuda::barrier` and `cuda::pipeline` read it, but only to choose how long to sleep."""
+# Cycle counters and the numbers of SMs are left out: they would be made up.
 _SPECIAL: dict[str, Source] = {
     **_axis(0),
     **_axis(1),
@@ -62,7 +64,7 @@ _SPECIAL: dict[str, Source] = {
     "SR_SWINHI": fixed(SHARED_WINDOW >> 32, U32),
     "SR_LMEMHIOFF": lambda threads: np.full(threads.count, threads.local.base, U32),  # -G code checks it
     "SR_LWINHI": fixed(LOCAL_WINDOW >> 32, U32),
-    "SRZ": fixed(0, U32),
+    **dict.fromkeys(_ZEROS, fixed(0, U32)),
 }
 
 
@@ -99,7 +101,7 @@ def _special(form: Form) -> Action:
 def _clear(form: Form) -> Action:
     size = 4 if form.flag("32") else 8
     out, name = form.out(size), str(form.take(Register))
-    require(name == "SRZ", name)
+    require(name in _ZEROS, name)
     return assign(out, _same, fixed(0, U32 if size == 4 else U64))
 
 

@@ -106,5 +106,7 @@ class Trace:
     """By site, the operands of a comparison, in the first lane that made it."""
     absent_sources: dict[int, tuple[int, int]] = field(default_factory=dict)
     """By site, a lane that shuffled from one which took no part, and that lane."""
+    arrivals: set[int] = field(default_factory=set)
+    """The atomics that arrive at an mbarrier of sm_80. They release, and do not acquire."""
     grid_waits: dict[int, int] = field(default_factory=dict)
     """By site, the time of the first wait for the previous grid."""

@@ -173,9 +173,20 @@ class Trials:
             side: turn > 0 and len(edits[edit_of[side]]) > self._quota.instances
             for turn, side in _spread(edits, self._quota)
         }
-        run = [side for side in bases if side in chosen]
-        fixtures = [self._fixture(bases[side], side, kernels[side], chosen[side]) for side in run]
-        evidence = dict(zip(run, examine_all(fixtures, self.head.settings), strict=True))
+
+        def examined(briefly: Mapping[Side, bool]) -> dict[Side, Evidence]:
+            run = [side for side in bases if side in briefly]
+            fixtures = [self._fixture(bases[side], side, kernels[side], briefly[side]) for side in run]
+            return dict(zip(run, examine_all(fixtures, self.head.settings), strict=True))
+
+        evidence = examined(chosen)
+        differing = {side for side, each in evidence.items() if each.results.outcome is Agreement.DIFFERENT}
+        shown_by = {edit_of[side] for side in differing}
+        # A brief run that missed what another instance shows would be false comfort.
+        if again := [
+            side for side in chosen.keys() - differing if chosen[side] and edit_of[side] in shown_by
+        ]:
+            evidence |= examined(dict.fromkeys(again, False))
 
         def lowered(side: Side) -> set[str]:
             return refuted(

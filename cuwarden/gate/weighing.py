@@ -50,7 +50,7 @@ def refuted(findings: Iterable[Finding], evidence: Evidence, is_ptx: bool) -> se
         if each.rule in evidence.harmless and not _exercised(each, evidence, is_ptx)
     }
     rules = set(evidence.harmless) - doubted
-    if evidence.results.outcome.holds:
+    if evidence.same_values:
         rules |= _NAMED_EDITS
     return rules | {"barrier-moved"} if shown & _RACES else rules
 

@@ -66,4 +66,5 @@ def floating(lane_bits: int, lanes: int = 1, *, brain: bool = False) -> Type:
 
 
 I32, I64 = integer(32), integer(64)
+F16, BF16 = floating(16), floating(16, brain=True)
 F32, F64 = floating(32), floating(64)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from cuwarden.emulator.memory import LANES
+from cuwarden.ir.ops import Op
 from cuwarden.launch.launch_file import MAX_THREADS, Shape
 from cuwarden.sanitizer.roles import Roles
 from cuwarden.sanitizer.subject import Subject
@@ -96,7 +97,7 @@ def _shapes(subject: Subject, wide: bool, tall: bool, deep: bool) -> Iterator[Sh
     x, y, z = (hint or side for hint, side in zip(hinted, shapes[0], strict=True))
     shapes.append((x, y, z))
 
-    scales = tiling.row_scales if subject.bound else ()
+    scales, shuffles = tiling.row_scales if subject.bound else (), subject.sites.has(Op.WARP)
 
     def unlikeliness(shape: Shape) -> tuple[int, ...]:
         threads = math.prod(shape)
@@ -108,6 +109,7 @@ def _shapes(subject: Subject, wide: bool, tall: bool, deep: bool) -> Iterator[Sh
             threads != subject.bound,
             -agreeing,
             shape[0] not in scales,
+            shuffles and shape[0] < LANES,
             threads < 64,
             not (fits or static <= 136),
         )

@@ -67,6 +67,12 @@ class Fault:
         return self.problem, self.sites
 
     @property
+    def is_fatal(self) -> bool:
+        """It stops a launch at once, so one that gets further does not have it."""
+        is_before = not 0 <= self.offset < 1 << 31  # a shared address wraps
+        return self.problem is Problem.MISALIGNED or (self.problem is Problem.OUT_OF_BOUNDS and is_before)
+
+    @property
     def is_overlap(self) -> bool:
         """Two threads write to one place."""
         return self.problem is Problem.RACE and all(

@@ -24,6 +24,7 @@ MARGIN = 16 << 10
 """Bytes before each pointer, since a host may pass one into the middle of an image."""
 LARGEST_BUFFER = 16 << 20
 """In bytes. A launch that reaches further has a wrong guess in it."""
+_EXTREME = 1e9
 _SHORT_NAMES = {dtype: name for name, dtype in values.DTYPES.items()}
 
 
@@ -36,6 +37,13 @@ class Fill(NamedTuple):
     step: int = 1
     start: int = 0
 
+    @property
+    def is_extreme(self) -> bool:
+        """Such data reach the code for overflows and denormals, and are unlike a host's."""
+        return (
+            isinstance(self.high, float) and self.high != 0 and not 1 / _EXTREME < abs(self.high) < _EXTREME
+        )
+
     def table(self) -> dict[str, Any]:
         bounds = {"low": self.low, "high": self.high} if self.fill in ("random", "whole") else {}
         return {
@@ -47,6 +55,8 @@ class Fill(NamedTuple):
 
 
 ZEROS = Fill("zeros")
+SIZES = (Fill("random", 2, 6), Fill("random", 1, 2), Fill("random", 1, 4), Fill("random", 8, 40))
+"""For a table of extents and strides. With ones, a tensor is contiguous."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +87,7 @@ class Guess:
 def fills_for(target: Target) -> list[Fill]:
     """The friendliest first. NaN and infinity are left out: they would only give false alarms."""
     if "float" in target.dtype:
-        scales = {"float32": (1e-38, 1e30), "float64": (1e-308, 1e300)}.get(target.dtype, ())
+        scales = {"float32": (1e6, 1e-38, 1e30), "float64": (1e6, 1e-308, 1e300)}.get(target.dtype, ())
         extreme = [Fill("random", -scale, scale) for scale in scales]
         return [
             Fill("random", -1.0, 1.0),
@@ -94,9 +104,10 @@ def fills_for(target: Target) -> list[Fill]:
         return [ZEROS, *few[::2]]
     if target.holds_pointers:
         return [Fill("random", 1, 8), Fill("random", 32, 64), *few]
-    if (
-        target.indexes_global and size >= 4
-    ):  # distinct and rising, as a permutation or the offsets of rows are
+    if target.holds_sizes:
+        return [*SIZES, *few[:2]]
+    if target.indexes_global and size >= 4:
+        # Distinct and rising, as a permutation or the offsets of rows are.
         return [
             Fill("arange"),
             Fill("arange", step=5),
@@ -229,7 +240,7 @@ class Guesser:
             ):
                 return True
         return any(
-            abs(fill.high) > 1e9 or (fill.low < 0 and "int" in self.roles.targets[name].dtype)
+            fill.is_extreme or (fill.low < 0 and "int" in self.roles.targets[name].dtype)
             for name, fill in guess.fills.items()
         )
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from cuwarden.analysis.uses import union
 from cuwarden.emulator.lanes import lowest
-from cuwarden.emulator.memory import LANES, Cause, Space
+from cuwarden.emulator.memory import LANES, Space
 from cuwarden.emulator.threads import padded
 from cuwarden.ir.ops import THREAD_AXES, Op
 from cuwarden.launch.launch_file import Shape
@@ -272,9 +272,8 @@ class Judge:
         return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds)
 
     def excuses(self, other: Attempt, fault: Fault, faulty: Attempt) -> bool:
-        stop = other.trial.stop
-        passed = fault.problem is Problem.MISALIGNED and stop is not None and stop.cause is Cause.STEP_LIMIT
-        if not (other.trial.finished or passed) or self.badness(other) >= self.badness(faulty):
+        passed = other.trial.finished or (fault.is_fatal and other.trial.was_cut_short)
+        if not passed or self.badness(other) >= self.badness(faulty):
             return False
         if other.needs_one_row and not faulty.needs_one_row:
             return False

@@ -23,6 +23,8 @@ _MOST_CASES = 8
 _VECTOR = 16
 _MOST_FIELDS = 8
 _WIDE_STRIDE = 1 << 13
+_OF_ABSENT_THREADS = (Problem.UNINITIALISED, Problem.SKIPPED_BARRIER, Problem.ABSENT_LANE)
+"""What follows when the threads past an extent leave early."""
 
 
 class Moves:
@@ -55,6 +57,13 @@ class Moves:
             if each.axis is not None and guess.numbers.get(each.name, 0) > 2 * guess.block[each.axis]
         }
         return replace(guess.with_numbers(scaled), block=block)
+
+    def _whole_blocks(self, guess: Guess) -> Guess:
+        """With no thread past the end of an extent."""
+        bounds = ((each, each.axis) for each in self._roles.fields if each.role is Role.EXTENT)
+        return guess.with_numbers(
+            {each.name: guess.block[axis] * guess.grid[axis] for each, axis in bounds if axis is not None}
+        )
 
     def linked(self, attempt: Attempt) -> Guess:
         """Puts a pointer wherever the kernel loaded one."""
@@ -149,6 +158,8 @@ class Moves:
             yield guess.with_fills(dict.fromkeys(wide, Fill("arange", step=16)))
             if described := [name for name in wide if self._roles.targets[name].holds_pointers]:
                 yield guess.with_fills(dict.fromkeys(described, Fill("random", 16, 17)))  # their pitches
+        if fault.problem in _OF_ABSENT_THREADS:
+            yield self._whole_blocks(guess)
         strides = [each for each in near if each.role is Role.STRIDE]
         if strides and fault.space is Space.BUFFER:  # wide elements make rows run into each other
             yield self._all(guess, strides, _WIDE_STRIDE)

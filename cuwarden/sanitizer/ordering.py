@@ -117,6 +117,7 @@ class Ordering:
         if access.touch is Touch.WRITE or access.touch in _ATOMICS:
             for word in range(len(access.values)):
                 raised.update((words[self._among(access, fenced)] + word).tolist())
-        if not raised or (access.touch is not Touch.READ and access.touch not in _ATOMICS):
+        acquires = access.touch in (Touch.READ, *_ATOMICS) and access.site not in self._trace.arrivals
+        if not (raised and acquires):
             return 0
         return _lane_set(access.lanes[np.isin(words, list(raised))].tolist()) << access.first_lane

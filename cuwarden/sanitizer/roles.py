@@ -58,6 +58,7 @@ class Target:
     indexes_shared: bool
     holds_pointers: bool
     counts: bool = False
+    holds_sizes: bool = False
 
 
 class PointerLoad(NamedTuple):
@@ -107,6 +108,7 @@ def _target(name: str, dtype: str | None, pointee: Pointee) -> Target:
         pointee.indexes_shared,
         pointee.holds_pointers,
         pointee.counts,
+        pointee.holds_sizes,
     )
 
 

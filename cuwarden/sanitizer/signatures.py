@@ -19,6 +19,8 @@ _QUALIFIERS = re.compile(r"\b(?:const|volatile|restrict|__restrict__|__restrict)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_NAME = re.compile(r"[\s*&]([A-Za-z_]\w*)\s*(?:\[[^\]]*\]\s*)*$")
 _PYTHON_PARAMETER = re.compile(r"\s*([A-Za-z_]\w*)\s*(?::[^=]*)?(?:=.*)?", re.DOTALL)
+_MACRO_CALL = re.compile(r"\s*([A-Z_][A-Z0-9_]*)\s*\(")
+_KERNEL_HEAD = re.compile(r"__global__(?:__launch_bounds__\s*\([^)]*\)|[^(])*\(")
 _LONGEST_LIST = 8000
 
 
@@ -55,9 +57,31 @@ def declared_types(symbol: str, count: int) -> list[Declared | None]:
     return list(map(_declared, parts)) if len(parts) == count else [None] * count
 
 
+def macro_at(source: str, line: int) -> str | None:
+    """The one whose use on a kernel's first line defines that kernel."""
+    lines = source.split("\n", line)
+    used = lines[line - 1] if 0 < line <= len(lines) else ""
+    return call[1] if "__global__" not in used and (call := _MACRO_CALL.match(used)) else None
+
+
+def _in_macro(macro: str, source: str, count: int) -> list[str]:
+    """A macro may define several kernels. Those with so many parameters must agree on their names."""
+    body = re.search(rf"#\s*define\s+{macro}\((?:.*\\\r?\n)*.*", source)
+    text = body[0].replace("\\", " ") if body else ""
+    lists = (_in_definition("k", f"k({text[head.end() :]}", 1, count) for head in _KERNEL_HEAD.finditer(text))
+    found = {tuple(each) for each in lists if each}
+    return [*found.pop()] if len(found) == 1 else []
+
+
 def declared_names(symbol: str, source: str, line: int, count: int) -> list[str]:
-    """From the last definition of the kernel that starts by `line`. Empty unless all of them are found."""
+    """From the kernel's definition, or from the macro that makes it. Empty unless all of them are found."""
     bare = names.without_arguments(names.without_parameters(names.demangle(symbol))).rpartition("::")[2]
+    macro = macro_at(source, line)
+    return _in_definition(bare, source, line, count) or (_in_macro(macro, source, count) if macro else [])
+
+
+def _in_definition(bare: str, source: str, line: int, count: int) -> list[str]:
+    """The last that starts by `line`."""
     source = _COMMENT.sub(lambda match: "\n" * match[0].count("\n"), source)
     heads = list(re.finditer(rf"(def\s+)?\b{re.escape(bare)}\s*\(", source))
     for head in reversed([each for each in heads if source.count("\n", 0, each.start()) < line]):

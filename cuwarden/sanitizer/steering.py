@@ -46,7 +46,7 @@ _SIZES: tuple[int, ...] = (
     4096,
 )
 _SIZES += (1 << 14, 1 << 17)
-_FLOATS = (0.0, 1.0, -1.0, 0.5, 2.0, 0.01, 10.0, -10.0, 100.0, -100.0, 1000.0, -1000.0)
+_FLOATS = (0.0, 1.0, -1.0, 0.5, 2.0, 0.01, 10.0, -10.0, 100.0, -100.0, 1000.0, -1000.0, 1e6)
 _CHANGE, _BIT, _ODD = 0.01, 0.01, 1.0
 """The share of its score that a launch loses: for a changed input, for each doubling of a size, and if it is odd."""
 _DISAPPOINTMENT = 0.2

@@ -37,6 +37,7 @@ _PROBLEMS = {
     Cause.OUTSIDE_MASK: Problem.OUTSIDE_MASK,
 }
 _MOST_BLAMED = 8
+_COMPILERS_TABLES = ".nv.constant2"
 
 
 @dataclass(slots=True)
@@ -97,6 +98,11 @@ class Trial:
     @property
     def finished(self) -> bool:
         return self.stop is None and self.unknown is None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """By the emulator's limits, and not by anything that the kernel did wrong."""
+        return self.unknown is not None or (self.stop is not None and self.stop.cause is Cause.STEP_LIMIT)
 
     @property
     def clean(self) -> bool:
@@ -271,6 +277,8 @@ class Examiner:
             return [Fault(_PROBLEMS[stop.cause], (party, *others[:1]), Span.WARP)]
         if region.extend and (stop.cause is Cause.OUT_OF_BOUNDS or not 0 <= stop.offset < region.size):
             return []
+        if self.extend and region.name.startswith(_COMPILERS_TABLES):
+            return []  # a guessed object has no valid table of virtual functions
         limit = threads.grid.shared_bytes if region.space is Space.SHARED else region.size
         return [
             Fault(

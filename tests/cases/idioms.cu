@@ -1,6 +1,7 @@
 // A kernel whose name starts with a rule, in snake case, has that bug. One that starts with `fine` has none.
 #include <cassert>
 #include <cooperative_groups.h>
+#include <cuda/barrier>
 #define KERNEL extern "C" __global__ void
 #define T threadIdx.x
 #define GLOBAL (blockIdx.x * blockDim.x + threadIdx.x)
@@ -260,4 +261,46 @@ KERNEL data_race_behind_assertions(float *out, const float *in, int n, int pitch
   __shared__ float s[1024];
   s[T] = in[GLOBAL];
   out[GLOBAL] = s[T ^ 32] * n;
+}
+
+// Slow enough that the search cannot try every shape before it tries whole blocks.
+KERNEL fine_whole_blocks_only(float *out, const float *in, int n) {
+  extern __shared__ float tile[];
+  if (GLOBAL >= n) return;
+  tile[T] = in[GLOBAL];
+  __syncthreads();
+  float sum = 0;
+#pragma unroll 1
+  for (int k = 0; k < blockDim.x; ++k) sum += rsqrtf(tile[k] * tile[k] + tile[T] * tile[T] + 1) * tile[k];
+  out[GLOBAL] = sum;
+}
+
+KERNEL fine_clamped_to_the_last_row(float *out, const float *in, int rows) {
+  __shared__ float tile[128];
+  const int row = min((int)T, rows - (int)blockIdx.x * 128 - 1);
+  tile[row] = in[blockIdx.x * 128 + row];
+  __syncthreads();
+  out[GLOBAL] = tile[row / 2];
+}
+
+template <bool Waits> __device__ void through_library_barrier(float *out, const float *in) {
+#pragma nv_diag_suppress static_var_with_dynamic_init
+  __shared__ cuda::barrier<cuda::thread_scope_block> met;
+  __shared__ float s[128];
+  if (T == 0) init(&met, blockDim.x);
+  __syncthreads();
+  s[T] = in[GLOBAL];
+  auto token = met.arrive();
+  if (Waits) met.wait(cuda::std::move(token));
+  out[GLOBAL] = s[T ^ 32];
+  if (!Waits) met.wait(cuda::std::move(token));
+}
+KERNEL fine_library_barrier(float *out, const float *in) { through_library_barrier<true>(out, in); }
+// Before sm_80 it arrives with an ordinary atomic, which is taken to acquire.
+KERNEL data_race_before_library_barrier(float *out, const float *in) {
+#if __CUDA_ARCH__ >= 800
+  through_library_barrier<false>(out, in);
+#else
+  out[GLOBAL] = out[GLOBAL ^ 32] + 1;
+#endif
 }

@@ -344,6 +344,19 @@ EDITS = {
         "y[ [[(size_t)|]] blockIdx.x * blockDim.x + T] = a;", "index-narrowed", says="blockDim.x"
     ),
     "constant_row": Edit("y[ [[(size_t)|]] blockIdx.x * 768 + T] = a;", "index-narrowed", says="* 768"),
+    "bounded_tile": Edit("[[size_t|int]] r = [[(size_t)|]] blockIdx.x * 128 + T; if (r < n) y[r] = a;"),
+    "assert_in_a_loop": Edit(
+        "ROLLED for (int k = 0; k < n; k++) { [[|assert(k != m);]] y[k * 256 + T] = a; }",
+        "runtime-call-added",
+        "loop-work-increased",
+    ),
+    "entry_within_reach": Edit(
+        "int last = q[7], v = 0; [[if (last > n)|]] v = ((volatile int*)q)[2]; y[i] = last > n ? v : 0;"
+    ),
+    "entry_out_of_reach": Edit(
+        "int last = q[1], v = 0; [[if (last > n)|]] v = ((volatile int*)q)[2]; y[i] = last > n ? v : 0;",
+        "guard-removed",
+    ),
     "row_in_a_loop": Edit(
         "float* row = y + [[(size_t)|]] blockIdx.x * m; for (int k = 0; k < n; k++) row[k] = a;",
         "index-narrowed",

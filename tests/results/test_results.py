@@ -62,6 +62,8 @@ def finding(kernel, rule):
             "different",
         ),
         **dict.fromkeys(("large_operand", "large_offset", "lost_high_word", "takes_a_ticket"), "different"),
+        **dict.fromkeys(("assertion_moved", "unsigned_offset", "told_its_block"), "same"),
+        **dict.fromkeys(("shifted_left", "shape_in_memory"), "different"),
         **dict.fromkeys(("unreached", "gained_and_broke"), "untested"),
     }.items(),
 )
@@ -121,6 +123,7 @@ def test_added_and_removed_arguments_get_the_values_with_which_the_builds_agree(
         ("needless_barrier", "barrier-removed"),
         ("needless_guard", "guard-removed"),
         ("own_element", "atomic-lost"),
+        ("gathers_to_own_element", "atomic-lost"),
     ],
 )
 def test_a_suspicion_that_runs_refute_is_a_note(kernels, name, rule):
@@ -135,6 +138,7 @@ def test_a_suspicion_that_runs_refute_is_a_note(kernels, name, rule):
         ("lost_barrier", "barrier-removed"),
         ("lost_load_guard", "guard-removed"),
         ("shared_element", "atomic-lost"),
+        ("scatters", "atomic-lost"),
     ],
 )
 def test_other_suspicions_stand(kernels, name, rule):
@@ -156,6 +160,17 @@ def test_a_narrowed_precondition_has_a_launch_that_only_the_base_runs(kernels, n
     shown = finding(kernels[name], "precondition-narrowed")
     assert cuwarden.run(built("-"), shown.base_witness, device="cpu").stop is None
     assert cuwarden.run(built("+"), shown.witness, device="cpu").stop is not None
+
+
+def test_a_new_assertion_hides_no_changed_result(kernels):
+    on_runs = {"precondition-narrowed", "results-changed"}
+    assert raised(kernels["asserts"], "warning") & on_runs == {"precondition-narrowed"}
+    assert raised(kernels["asserts_and_breaks"], "warning") >= on_runs
+
+
+def test_an_added_argument_that_restates_the_block_is_held_to_it(kernels):
+    assert kernels["told_its_block"].results.reason.endswith("= blockDim.x")
+    assert {each.rule for each in kernels["told_its_block"].findings} == {"signature-changed"}
 
 
 def test_a_far_block_confirms_a_narrowed_index(kernels):

@@ -175,6 +175,27 @@ def test_one_result_for_all_blocks_is_a_precondition_unless_the_host_launches_se
     assert not only("fine_last_pass", config={"assume": [{"grid": 4}]}).passed
 
 
+def test_a_kernel_that_a_macro_defines_has_its_names(tmp_path, monkeypatch):
+    (tmp_path / "made.cu").write_text(
+        '#define REVERSE(T, NAME) extern "C" __global__ void NAME(T *rows, \\\n'
+        "  int width) { rows[threadIdx.x] = rows[threadIdx.x ^ 32] * width + 1; }\n"
+        "REVERSE(float, reverse_f32)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    (kernel,) = cuwarden.sanitize("made.cu").kernels
+    assert "rows[" in kernel.findings[0].message
+
+
+def test_a_guessed_table_of_virtual_functions_accuses_nobody():
+    source = """struct Shape { __device__ virtual float area() = 0; };
+    struct Square : Shape { float side; __device__ float area() { return side * side; } };
+    struct Disc : Shape { float radius; __device__ float area() { return 3.14f * radius * radius; } };
+    __global__ void make(void* a, void* b) { new (a) Square; new (b) Disc; }
+    __global__ void measure(float* out, Shape** shapes) { out[threadIdx.x] = shapes[0]->area(); }"""
+    result = cuwarden.sanitize(cuwarden.load(nvidia.cubin("#include <new>\n" + source), kernel="measure*"))
+    assert [each.outcome for each in result.kernels] == ["untested"]
+
+
 def test_pointers_may_be_passed_as_integers():
     source = "__global__ void copy(long to, long from) { ((float *)to)[threadIdx.x] = ((float *)from)[threadIdx.x]; }"
     assert cuwarden.sanitize(nvidia.cubin(source)).kernels[0].outcome == "clean"

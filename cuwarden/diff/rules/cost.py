@@ -70,11 +70,15 @@ class _Loop:
     """The smallest constant step of a counter."""
 
 
-def _calls_helper(side: Side, event: Event) -> bool:
-    """`ptxas` has functions of its own for slow paths, such as that of a shuffle in a warp that has diverged."""
+def _is_rare_call(side: Side, event: Event) -> bool:
+    """A failed assertion, or a slow path that `ptxas` supplies, as for a shuffle in a warp that has diverged."""
     transfer = side.kernel.places[event.block].block.transfer if event.op is Op.CALL else None
     callees = transfer.callees if transfer else None
-    return callees is not None and bool(callees) and all(map(abi.is_helper, callees))
+    return (
+        callees is not None
+        and bool(callees)
+        and all(each == abi.ASSERT or abi.is_helper(each) for each in callees)
+    )
 
 
 def _per_trip(side: Side, header: int, events: list[Event]) -> int:
@@ -109,7 +113,7 @@ def _loops(side: Side) -> list[_Loop]:
             loops[first + loop.header] = _Loop()
             home.update(dict.fromkeys((first + block for block in loop.blocks), loops[first + loop.header]))
     for event in side.events_of(*ACCESSES, Op.BARRIER, Op.CALL):
-        if (inside := home.get(event.block)) and not _calls_helper(side, event):
+        if (inside := home.get(event.block)) and not _is_rare_call(side, event):
             inside.events.setdefault(side.kind_of(event) if event.op in ACCESSES else event.op, []).append(
                 event
             )

@@ -20,6 +20,7 @@ from cuwarden.findings.expressions import Condition
 from cuwarden.findings.finding import Severity
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
+from cuwarden.ir import sums
 from cuwarden.ir.ops import ACCESSES, COMPARISONS, LANE, Op, Parameter
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
@@ -187,6 +188,19 @@ def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> 
     return remains and (still_guarded or not change.same_toolchain)
 
 
+def _is_within_reach(change: CodeChange, test: int, old: Event) -> bool:
+    """Whether a load is of a fixed entry, and the base reads that one or a later one without the test."""
+    base, before = change.base, change.guards[0]
+    if old.op is not Op.LOAD or old.address is None or not _uniform(base, base.origins[old.address]):
+        return False
+    start, offset = sums.split(base.graph, old.address)
+    free = (
+        each for each in base.accesses[base.kind_of(old)] if not before.of_event(each) & before.parts(test)
+    )
+    places = (sums.split(base.graph, each.address) for each in free if each.address is not None)
+    return any(other == start and reach >= offset >= 0 for other, reach in places)
+
+
 def _retired(change: CodeChange, test: int) -> bool:
     """A flag that left the signature has been fixed, as by a template argument."""
     base = change.base
@@ -235,10 +249,16 @@ def guard_removed(change: CodeChange) -> Iterator[Hit]:
     if not losses and change.even and change.same_toolchain:
         losses = list(_lost_one_by_one(change))
     by_condition: dict[Condition, list[Loss]] = {}
-    for loss in itertools.islice(
-        (each for each in losses if not _compilers_choice(change, *each) and not _retired(change, each[0])),
-        _DESCRIBED,
-    ):
+    harmful = (
+        (test, old, new)
+        for test, old, new in losses
+        if not (
+            _compilers_choice(change, test, old, new)
+            or _is_within_reach(change, test, old)
+            or _retired(change, test)
+        )
+    )
+    for loss in itertools.islice(harmful, _DESCRIBED):
         by_condition.setdefault(
             sketches.condition(base, loss[0], _holds(change, loss[0], loss[1])), []
         ).append(loss)

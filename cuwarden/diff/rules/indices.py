@@ -16,7 +16,8 @@ from cuwarden.findings import observations as seen
 from cuwarden.findings.finding import Severity
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
-from cuwarden.ir.ops import BLOCK_AXES, BLOCK_SIZES, GRID_SIZES, LANE, THREAD_AXES, Op
+from cuwarden.ir import sums
+from cuwarden.ir.ops import BLOCK_AXES, BLOCK_SIZES, GRID_SIZES, LANE, THREAD_AXES, Op, Parameter
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
 
@@ -72,6 +73,18 @@ def _can_wrap(sources: Sources, factors: tuple[int, ...], constant: int) -> bool
     return constant * math.prod(largest) > _LIMIT and (len(factors) > 1 or constant >= _LEAST_STRIDE)
 
 
+def _is_bounded(side: Side, factors: tuple[int, ...], constant: int) -> bool:
+    """Whether a scaled index is held against a 32-bit argument, as in `blockIdx.x * 128 + i < rows`."""
+    graph, sizes = side.graph, side.kernel.parameter_sizes
+    for node in side.flow.by_op[Op.LESS] if len(factors) == 1 else ():
+        bounds = [each for each in side.sources.named(side.origins[node]) if isinstance(each, Parameter)]
+        terms = (term for each in side.inputs[node] for term in sums.as_sum(graph, each).terms)
+        is_scaled = any(side.origins[term] == factors[0] and factor == constant for term, factor in terms)
+        if is_scaled and bounds and all(sizes.get(each.number) == 4 for each in bounds):
+            return True
+    return False
+
+
 @rules.rule("index-narrowed", Severity.ERROR)
 def index_narrowed(change: CodeChange) -> Iterator[Hit]:
     """A product in an address was computed in 64 bits, and is now computed in 32. It wraps once a buffer has more
@@ -91,7 +104,8 @@ def index_narrowed(change: CodeChange) -> Iterator[Hit]:
             is_wide, is_narrow = _by_width(accesses, product)
             # Where the base had it both ways, the wide ones must have become narrow, and not just have gone.
             all_narrowed = not is_wide and len(is_narrow) > len(was_narrow)
-            if was_wide and (all_narrowed or not was_narrow) and _can_wrap(head.sources, *product):
+            narrowed = was_wide and (all_narrowed or not was_narrow)
+            if narrowed and _can_wrap(head.sources, *product) and not _is_bounded(head, *product):
                 events = [event for event, widths in accesses if product[0] in widths.narrow]
                 names = tuple(
                     each[0] if len(each) == 1 else None for each in map(head.sources.named, product[0])

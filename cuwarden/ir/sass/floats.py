@@ -9,7 +9,7 @@ from collections.abc import Callable
 from cuwarden.ir.ops import Compared, Intrinsic, Mode, Op, Operation, Stage
 from cuwarden.ir.sass import bits, integers
 from cuwarden.ir.sass.form import Form
-from cuwarden.ir.types import F32, F64, Type, floating
+from cuwarden.ir.types import BF16, F16, F32, F64, Type, floating
 from cuwarden.ir.value import require
 from cuwarden.isa.model import Immediate, Register
 
@@ -24,7 +24,7 @@ _FUNCTIONS = {
     "COS": Operation.COSINE,
     "TANH": Operation.TANH,
 }
-_TYPES = {"F16": floating(16), "BF16": floating(16, brain=True), "F32": F32, "F64": F64}
+_TYPES = {"F16": F16, "BF16": BF16, "F32": F32, "F64": F64}
 HALVES = floating(16, 2)
 
 
