@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from cuwarden.emulator import floats, halves, rounding
+from cuwarden.emulator import floats, halves, rounding, small_floats
 from cuwarden.emulator.form import U32, U64, Form, Table, assign, mapped, require
 from cuwarden.emulator.threads import Action, Sink, Source
 from cuwarden.isa.model import Constant, Register
@@ -129,19 +129,42 @@ def _round(form: Form) -> Action:
     return assign(_float_out(form, name, "RN"), whole, _float_in(form, name, form.flag("FTZ")))
 
 
-def _unpack_bytes(form: Form) -> Action:
-    form.needed("F16")
-    name, out, source = form.needed("E4M3", "E5M2"), form.out(), _integer_in(form, _INTEGERS["U16"])
+def _unpack_small(form: Form) -> Action:
+    """Two floats of 8 or 4 bits become two of 16."""
+    target, name = form.needed("F16", "BF16"), form.needed(*small_floats.BITS)
+    bits = small_floats.BITS[name]
 
-    def widen(pairs: Array) -> Array:
-        return halves.half_bits(halves.widened_bytes(pairs.copy().view(np.uint8), name), "F16").view(U32)
+    def widen(both: Array) -> Array:
+        pairs = np.stack([both & (1 << bits) - 1, both >> bits], axis=1).ravel()
+        return halves.half_bits(small_floats.widened(pairs, name), target).view(U32)
 
-    return assign(out, widen, source)
+    return assign(form.out(), widen, _integer_in(form, _INTEGERS[f"U{2 * bits}"]))
+
+
+def _pack_small(form: Form, from_halves: bool) -> Action:
+    """Two floats are narrowed to 8 or 4 bits each, and go below the bits of a last operand."""
+    form.needed("SATFINITE")
+    form.needed("F16" if from_halves else "F32")
+    name, floor, out = form.needed(*small_floats.BITS), form.flag("RELU"), form.out()
+    mode, bits = form.needed("RZ", "RP") if name == "E8" else rounding.NEAREST, small_floats.BITS[name]
+
+    def pack(high: Array, low: Array, rest: Array) -> Array:
+        given = (np.where(each <= 0, 0.0, each) if floor else each for each in (high, low))
+        first, second = (small_floats.narrowed(each, name, mode) for each in given)
+        packed: Array = (rest << U32(bits) | first) << U32(bits) | second
+        return packed
+
+    if from_halves:
+        both = halves.pair(form, "F16")
+        return assign(out, lambda pairs, rest: pack(pairs[:, 1], pairs[:, 0], rest), both, form.integer())
+    return assign(out, pack, _float_in(form, "F32", False), _float_in(form, "F32", False), form.integer())
 
 
 def _pack(form: Form) -> Action:
     if form.flag("UNPACK_B"):
-        return _unpack_bytes(form)
+        return _unpack_small(form)
+    if merging := form.choice("PACK_AB_MERGE_C", "UNPACK_B_MERGE_C"):
+        return _pack_small(form, from_halves=merging == "UNPACK_B_MERGE_C")
     if form.flag("TF32"):
         form.needed("F32")
         form.needed("PACK_B")

@@ -22,15 +22,6 @@ def widened(bits: Array, name: str) -> Array:
     return wide.astype(np.float64)
 
 
-def widened_bytes(bits: Array, name: str) -> Array:
-    """Of the 8-bit floats. E4M3 has no infinity, and its exponent is biased by 7 where a half's is by 15."""
-    wide = bits.astype(U16)
-    if name == "E5M2":
-        return widened(wide << U16(8), "F16")
-    value = widened((wide & U16(0x80)) << U16(8) | (wide & U16(0x7F)) << U16(7), "F16") * 256
-    return np.where(wide & U16(0x7F) == 0x7F, np.nan, value)
-
-
 def half_bits(value: Array, name: str, mode: str = rounding.NEAREST) -> Array:
     direct = name == "F16" and mode == rounding.NEAREST  # NumPy rounds a double to a half once
     narrow = value if direct else rounding.narrowed(value, name, mode)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cuwarden.emulator import asynchronous, halves
+from cuwarden.emulator import asynchronous, halves, small_floats
 from cuwarden.emulator.accesses import addresses_of, gather, scatter
 from cuwarden.emulator.form import U32, U64, Form, Table, assign, nothing, put, require
 from cuwarden.emulator.lanes import as_mask
@@ -52,7 +52,7 @@ def _numbers(data: Array, name: str) -> Array:
     if name == "BF16":
         return halves.widened(data.view(np.uint16), name)
     if name in ("E4M3", "E5M2"):
-        return halves.widened_bytes(data.view(np.uint8), name)
+        return small_floats.widened(data.view(np.uint8), name)
     if name == "TF32":
         return (data & U32(0xFFFFE000)).view(np.float32).astype(np.float64)
     return data.view(_PLAIN[name]).astype(np.float64)

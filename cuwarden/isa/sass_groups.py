@@ -87,6 +87,8 @@ def float_result(statement: Statement) -> str | None:
     opcode, formats = statement.opcode, float_formats(statement)
     if "MMA" in statement.modifiers:  # `HFMA2.MMA` is how sm_80 loads a constant
         return None if all(str(each) in ("RZ", "-RZ") for each in statement.operands[1:3]) else "float16"
+    if any(each.endswith("MERGE_C") for each in statement.modifiers):  # floats of 8 or 4 bits
+        return None
     if opcode in _CONVERSIONS:
         return next(iter(formats), "float16" if opcode == "F2FP" else "float32")
     if opcode in ("HMMA", "HGMMA") or opcode in _ARITHMETIC:
