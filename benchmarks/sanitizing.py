@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cuwarden
@@ -208,8 +209,8 @@ if __name__ == "__main__":
     if options.what == "speed":
         speed()
     elif options.what == "libraries":
-        drawn = sample(options.kernels, options.seed)
-        gc.freeze()  # or each collection would walk the libraries that were opened for the draw
+        with ProcessPoolExecutor(1) as pool:  # the draw reads every library whole, which `sanitize` does not
+            drawn = pool.submit(sample, options.kernels, options.seed).result()
         libraries(drawn)
     else:
         subjects = enumerate(_subjects(sample(options.kernels, options.seed)[1::2]))

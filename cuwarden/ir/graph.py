@@ -35,6 +35,8 @@ class Graph:
         """Two words as one value, where that was asked for."""
         self.instances: dict[tuple[object, Operands], Operands] = {}
         """What a template gave for some inputs."""
+        self.displacements: dict[tuple[int, int], int] = {}
+        """An address plus a constant, where that was asked for."""
         self.false = self.constant(0, PREDICATE)
         self.true = self.constant(1, PREDICATE)
         self.zero = self.constant(0, I32)
@@ -78,7 +80,14 @@ class Graph:
 
     def forget(self) -> None:
         """Frees the indexes, which take more memory than the nodes. A node made after this equals no earlier one."""
-        for index in (self._known, self._numbers, self.halves, self.pairs, self.instances):
+        for index in (
+            self._known,
+            self._numbers,
+            self.halves,
+            self.pairs,
+            self.instances,
+            self.displacements,
+        ):
             index.clear()
 
 

@@ -83,6 +83,12 @@ def multiply(graph: Graph, type_: Type, left: int, right: int) -> int:
 
 def displaced(graph: Graph, node: int, offset: int) -> int:
     """An address plus a constant. Most accesses ask, so it leaves the other terms as they are."""
+    if (found := graph.displacements.get(key := (node, offset))) is None:
+        found = graph.displacements[key] = _displaced(graph, node, offset)
+    return found
+
+
+def _displaced(graph: Graph, node: int, offset: int) -> int:
     type_, value, parts = integer(graph.types[node].bits), graph.value, []
     for part in graph.operands[node] if graph.ops[node] is _ADD else (node,):
         if (constant := value(part)) is None:

@@ -20,12 +20,12 @@ _REMEMBERED = 400_000
 _known: dict[tuple[Arch, str], dict[int, Statement]] = {}
 
 
-def _key(word: int, arch: Arch) -> int:
+def _keys(section: Sequence[int], arch: Arch) -> list[int]:
     """Words that differ only in scheduling bits or in a branch distance are one statement."""
-    operation = word & words.OPERATION_MASK
-    return (
-        words.without_displacement(operation, arch) if words.opcode(word) in words.PC_RELATIVE else operation
-    )
+    return [
+        words.without_displacement(each, arch) if each & words.OPCODE_MASK in words.PC_RELATIVE else each
+        for each in map(words.OPERATION_MASK.__and__, section)
+    ]
 
 
 def _parse(text: str | None, key: int) -> Statement:
@@ -53,7 +53,7 @@ def disassemble(
     known = _known.setdefault((arch, tool), {})
     keyed, wanted = [], {}
     for section in sections:
-        keyed.append([_key(word, arch) for word in section])
+        keyed.append(_keys(section, arch))
         samples = dict(zip(keyed[-1], section, strict=True))
         if not samples.keys() <= known.keys():
             name = digest(tool, str(arch), b"".join(word.to_bytes(words.SIZE, "little") for word in section))

@@ -137,7 +137,8 @@ def _content(program: Program) -> bytes:
 def in_turn(subjects: list[Subject], cache: Cache | None) -> Iterator[Subject]:
     """Disassembles them all at once, then takes each out of the list, so that its code and its runs can be freed.
 
-    Searches and open cubins are full of cycles, and the command seldom lets the collector run.
+    Searches and open cubins are full of cycles, and the command seldom lets the collector run. What the caller
+    still holds of one kernel outlives the next quick collection, so there is a full one after every few.
     """
     if len(subjects) > _FEW:
         gc.collect()
@@ -150,7 +151,7 @@ def in_turn(subjects: list[Subject], cache: Cache | None) -> Iterator[Subject]:
         yield subjects.pop(0)
         if is_long:
             forget_modules()
-        gc.collect(2 if is_long else 1)
+        gc.collect(2 if is_long or len(subjects) % _FEW == _FEW - 1 else 1)
 
 
 def _work(task: _Task) -> list[Outcome]:

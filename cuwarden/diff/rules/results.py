@@ -33,8 +33,8 @@ _CARRIERS = (
     *(Op.FLOAT_NEGATE, Op.GROUP, Op.PERMUTE),
 )
 """They pass a sum on without adding to it."""
-_UNPACKING = (Op.SCALE, Op.AND, Op.SHIFT_RIGHT)
-"""With these a narrow value is taken out of a packed word."""
+_PASSING = frozenset((*_CARRIERS, Op.SCALE, Op.AND, Op.SHIFT_RIGHT))
+"""With the last three, a narrow value is taken out of a packed word."""
 _LONG_SUM = 4
 _SEARCHED = 200  # nodes back from a store
 
@@ -136,13 +136,17 @@ def _longest_outside_loops(side: Side, name: Fold) -> int:
 
 def _updates(side: Side, store: Event) -> int | None:
     """The fold by which a store writes back what was loaded from its own address, as in `y[i] += x`."""
-    graph, nearest_first = side.graph, [(each, -1) for each in side.inputs[store.node][1:]]
+    ops, nearest_first = side.graph.ops, [(each, -1) for each in side.inputs[store.node][1:]]
+    visited = set[tuple[int, bool]]()
     for node, fold in itertools.islice(nearest_first, _SEARCHED if store.address in side.loaded_from else 0):
-        if graph.ops[node] is Op.LOAD and fold >= 0 and side.inputs[node][:1] == (store.address,):
+        if (key := (node, fold >= 0)) in visited:
+            continue
+        visited.add(key)
+        if ops[node] is Op.LOAD and fold >= 0 and side.inputs[node][:1] == (store.address,):
             return fold
-        folds = _fold(side, node)
-        if folds or graph.ops[node] in _CARRIERS or graph.ops[node] in _UNPACKING:
-            nearest_first += ((each, node if folds else fold) for each in side.value_inputs[node])
+        passes = ops[node] in _PASSING
+        if passes or _fold(side, node):
+            nearest_first += [(each, fold if passes else node) for each in side.value_inputs[node]]
     return None
 
 
