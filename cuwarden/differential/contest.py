@@ -304,7 +304,7 @@ class Contest:
         signed = (each for each in base.roles.integers(read) if each.dtype.startswith("int"))
         for field in itertools.islice(signed, _MOST_PROBES):
             bout = self.duel.bout(seed.with_numbers({field.name: -1}))
-            if bout.mismatches and not bout.base.trial.faults:
+            if (bout.mismatches or (bout.head and bout.head.trial.stop)) and not bout.base.trial.faults:
                 return field.name
         return None
 

@@ -146,6 +146,7 @@ class Duel:
         self.longest: int | None = None
         """The steps that the base may take."""
         self._waits = 0
+        self._same_arithmetic = base.wiring.arithmetic == head.wiring.arithmetic
         self.added: dict[str, Setting] = {}
         self.removed: dict[str, Setting] = {}
 
@@ -231,7 +232,7 @@ class Duel:
         if stop:
             return Bout(Ending.FAULTED, base, head)
         found = self.base.mismatches(base.guess, left_by(base), left_by(head))
-        beyond = beyond_rounding(self.base, base, found) if found else found
+        beyond = beyond_rounding(self.base, base, found, self._same_arithmetic) if found else found
         if head.faults and not base.faults:
             return Bout(Ending.FAULTED, base, head, beyond)
         if beyond and self._only_reordered(base, head, beyond):

@@ -33,6 +33,8 @@ class Evidence:
     """By rule, what the runs add to its first finding, such as how a far block shows that an index wraps."""
     same_values: bool = False
     """The builds agree wherever both run to their end."""
+    unrelated: bool = False
+    """Their parameters differ by more than a few numbers, and no way to call them alike was found."""
 
     @classmethod
     def untested(cls, reason: str) -> Evidence:
@@ -57,4 +59,5 @@ class Evidence:
             list(map(tuple, fields["unexercised_lines"])),
             fields["remarks"],
             fields["same_values"],
+            fields["unrelated"],
         )

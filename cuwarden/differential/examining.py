@@ -20,7 +20,7 @@ from cuwarden.isa.sass_groups import GLOBAL_STORES
 from cuwarden.sanitizer.assumption import Assumption
 from cuwarden.sanitizer.guess import Guess
 from cuwarden.sanitizer.kernels import cannot_launch
-from cuwarden.sanitizer.roles import roles_of
+from cuwarden.sanitizer.roles import Role, roles_of
 from cuwarden.sanitizer.search import EFFORTS
 from cuwarden.sanitizer.subject import Subject
 from cuwarden.sanitizer.wording import place
@@ -30,6 +30,7 @@ _LEAST_COVERAGE = 0.5
 _LEAST_WITHOUT_LINES = 0.8
 """With no lines, nothing tells the slow path of a division from a branch of the user's."""
 _ON_BOUNDS = frozenset(("guard-removed", "comparison-changed"))
+_MOST_SOLVED, _FEW_ARGUMENTS = 4, 2
 _NARROWED = "index-narrowed"
 
 
@@ -83,20 +84,24 @@ def _matched(base: Signature, head: Signature, terms: Terms) -> tuple[Contest, G
     first.pin_removed_arguments(probe)
     if first.settles(probe, budget.settings) or matching.certain:
         return first, seed, True
-    spent = 0
+    spent, tried = 0, [first]
     for duel in itertools.islice(
         duels, budget.matchings if first.duel.base.search.attempt(probe).clean else 0
     ):
-        contest = Contest(duel, budget)
+        tried.append(contest := Contest(duel, budget))
         if contest.settles(_renamed(probe, first.duel.base, duel.base), budget.settings // 4):
             return contest, _renamed(seed, first.duel.base, duel.base), True
         if (spent := spent + duel.cost) > budget.settings // 2:
             break
-    first.watch()
     # If some value of the removed arguments makes the builds agree, those that stayed are matched rightly.
-    holds = not matching.added and first.unless(probe)
-    first.duel.removed = {}
-    return first, seed, holds
+    for contest in () if matching.added else tried[:_MOST_SOLVED]:
+        contest.watch()
+        holds = contest.unless(_renamed(probe, first.duel.base, contest.duel.base))
+        contest.duel.removed = {}
+        if holds:
+            return contest, _renamed(seed, first.duel.base, contest.duel.base), True
+    first.watch()
+    return first, seed, False
 
 
 def _why_nothing_ran(contest: Contest) -> str:
@@ -198,6 +203,13 @@ def _unmatched(contest: Contest, seed: Guess) -> Evidence:
     return Evidence.untested("the parameters changed, and no matching was found with which the builds agree")
 
 
+def _are_unrelated(duel: Duel, seed: Guess) -> bool:
+    """A head that gives all of the base's results and writes more has lost a guard, whatever its parameters."""
+    own, bout = [*duel.matching.added, *duel.matching.removed], duel.bout(seed)
+    writes_more = bout.ending is Ending.DIFFERENT and not any(each.by_base.any() for each in bout.mismatches)
+    return not writes_more and (len(own) > _FEW_ARGUMENTS or any(each.role is Role.POINTER for each in own))
+
+
 def _cannot_run(base: Subject, head: Subject, assumption: Assumption) -> Evidence | None:
     if cannot_launch(base, assumption):
         return Evidence.untested("the base cannot be launched")
@@ -221,7 +233,7 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     )
     contest, seed, matched = _matched(old, new, terms)
     if not matched:
-        return _unmatched(contest, seed)
+        return replace(_unmatched(contest, seed), unrelated=_are_unrelated(contest.duel, seed))
     contest.run(seed, "guard-removed" in terms.suspicions, terms.brief)
     duel, found = contest.duel, list(sightings.errors(contest))
     outcome, reason, more = _outcome(contest, terms, found)

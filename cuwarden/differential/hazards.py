@@ -24,7 +24,7 @@ from cuwarden.sanitizer.faults import Fault, Problem
 from cuwarden.sanitizer.judging import Attempt
 
 _VECTOR = 16
-_BETWEEN_THREADS = (Problem.RACE, Problem.IN_FLIGHT)
+_OF_ORDERING = (Problem.RACE, Problem.IN_FLIGHT, Problem.SPLIT_BARRIER)
 
 
 def _places(build: Build, attempts: Sequence[Attempt], like: Fault) -> set[object]:
@@ -101,7 +101,7 @@ def new_errors(duel: Duel, bouts: Sequence[Bout]) -> list[tuple[Fault, Attempt]]
         races = [
             (each, head)
             for each in head.trial.faults
-            if each.problem in _BETWEEN_THREADS
+            if each.problem in _OF_ORDERING
             and not each.in_lockstep
             and not (each.is_overlap and each.space is Space.SHARED)
         ]

@@ -22,6 +22,7 @@ from cuwarden.sanitizer.roles import Role
 _EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-23, "float64": 2.0**-52}
 _SMALLEST = {"float16": 2.0**-24, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 2.0**-1022}
 _SAMPLES = 3
+_JUMP = 0.25
 _MARGIN = 4
 """How many times the measured sensitivity is still rounding. Samples underrate it, and builds round often."""
 
@@ -68,6 +69,12 @@ def _distance(mismatch: Mismatch) -> Array:
     return distance
 
 
+def _without_jumps(moved: Mismatch) -> Mismatch:
+    """Where the last bit of an input turns a comparison, an output moves by as much as it is large."""
+    sizes = np.abs(np.concatenate([moved.old, moved.new]).astype(np.float64))
+    return moved.where(_distance(moved) < _JUMP * sizes[np.isfinite(sizes)].max(initial=0))
+
+
 def _noise(mismatch: Mismatch, moved: Sequence[Mismatch]) -> Array:
     """An element that happened not to move gets the median of those that did."""
     noise = np.zeros(len(mismatch.indices))
@@ -91,8 +98,13 @@ def _beyond(mismatch: Mismatch, moved: Sequence[Mismatch], terms: float, margin:
     return mismatch.where(~(mismatch.in_both & (close | ~np.isfinite(old))))
 
 
-def beyond_rounding(build: Build, attempt: Attempt, found: Sequence[Mismatch]) -> list[Mismatch]:
-    """Those of the mismatches with the base's launch `attempt` that rounding does not explain."""
+def beyond_rounding(
+    build: Build, attempt: Attempt, found: Sequence[Mismatch], same_arithmetic: bool
+) -> list[Mismatch]:
+    """Those of the mismatches with the base's launch `attempt` that rounding does not explain.
+
+    Builds with the `same_arithmetic` turn no comparison of equal inputs another way.
+    """
     footprint, moved = left_by(attempt), list[Mismatch]()
     terms = 4 * footprint.words_read / max(footprint.size, 1)
     # The last bit of a 16-bit input is far coarser than the arithmetic that is usually done on it.
@@ -107,5 +119,8 @@ def beyond_rounding(build: Build, attempt: Attempt, found: Sequence[Mismatch]) -
             ]
             if sample == _SAMPLES or not any(each.dtype in _EPSILON and each.in_both.any() for each in left):
                 break
-            moved += _moved(build, attempt, sample)
+            more = _moved(build, attempt, sample)
+            moved += (
+                each for each in (map(_without_jumps, more) if same_arithmetic else more) if len(each.indices)
+            )
     return left

@@ -148,6 +148,11 @@ class Wiring:
                         self.loaded_type(site) if is_copy(statement) else float_operand(statement),
                     )
 
+    @property
+    def arithmetic(self) -> Counter[str]:
+        """The mnemonics of the instructions that give floats."""
+        return Counter(each.mnemonic for each in map(self.statement, self.operations) if float_result(each))
+
     @functools.cached_property
     def failures(self) -> frozenset[int]:
         """What runs only on the way to a trap. An assertion has its line's number there, which any edit may move."""

@@ -24,7 +24,7 @@ from cuwarden.gate.policy import Policy
 from cuwarden.gate.quoting import source_text
 from cuwarden.gate.sanitizing import finding_of, write_witness
 from cuwarden.gate.sources import Sources
-from cuwarden.gate.weighing import refuted, weighed
+from cuwarden.gate.weighing import of_strangers, refuted, weighed
 from cuwarden.isa import word
 from cuwarden.program.artifact import Artifact
 from cuwarden.program.opening import opened
@@ -41,6 +41,8 @@ class Quota(NamedTuple):
 
 
 _QUOTAS = {"low": Quota(1, 50), "default": Quota(4, 600), "high": Quota(1 << 30, 1 << 30)}
+_GUESSED = ("likeness", "position")
+"""Ways of pairing kernels whose names differ."""
 _FEW_WORDS = 6
 _LARGEST = 60_000
 """Instructions. Decoding a larger kernel takes longer than a gate should."""
@@ -196,6 +198,13 @@ class Trials:
         found = {}
         for side in bases:
             kernel, own = kernels[side], evidence.get(stands_for[side])
+            siblings = [each for each in edits.get(edit_of.get(stands_for[side]), ()) if each in evidence]
+            if (
+                kernel.paired_by in _GUESSED
+                and siblings
+                and all(evidence[each].unrelated for each in siblings)
+            ):
+                kernel = replace(kernel, findings=tuple(of_strangers(kernel.findings)))
             if own:
                 shown = [self._finding(side.name, each) for each in own.sightings]
                 found[side] = replace(
@@ -204,7 +213,6 @@ class Trials:
                     findings=(*shown, *weighed(kernel.findings, lowered(side), own.remarks)),
                 )
                 continue
-            siblings = [each for each in edits.get(edit_of.get(stands_for[side]), ()) if each in evidence]
             rules = set.intersection(*map(lowered, siblings)) if siblings else set()
             reason = self._left_out(side, stands_for[side] in edit_of, [evidence[each] for each in siblings])
             found[side] = replace(

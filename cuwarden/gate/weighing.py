@@ -21,6 +21,7 @@ _NAMED_EDITS = frozenset(
         "accumulation-lost",
     )
 )
+_LOSSES = frozenset(("guard-removed", "barrier-removed", "atomic-lost", "accumulation-lost"))
 _RACES = frozenset(("data-race", "async-hazard", "divergent-barrier"))
 
 
@@ -53,6 +54,13 @@ def refuted(findings: Iterable[Finding], evidence: Evidence, is_ptx: bool) -> se
     if evidence.same_values:
         rules |= _NAMED_EDITS
     return rules | {"barrier-moved"} if shown & _RACES else rules
+
+
+def of_strangers(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """For a pair that may be two kernels, of which one took the other's place. What the head lost is then no error."""
+    for each in findings:
+        is_loss = each.rule in _LOSSES and each.severity is Severity.ERROR
+        yield replace(each, severity=Severity.WARNING) if is_loss else each
 
 
 def weighed(

@@ -344,6 +344,10 @@ EDITS = {
         "y[ [[(size_t)|]] blockIdx.x * blockDim.x + T] = a;", "index-narrowed", says="blockDim.x"
     ),
     "constant_row": Edit("y[ [[(size_t)|]] blockIdx.x * 768 + T] = a;", "index-narrowed", says="* 768"),
+    "maximum_spelled_out": Edit(
+        "double u = ((double*)y)[i], v = ((double*)q)[i]; ((double*)y)[i] = [[fmax(u, v)|u > v ? u : v]];",
+        quiet="fp64-introduced",
+    ),
     "bounded_tile": Edit("[[size_t|int]] r = [[(size_t)|]] blockIdx.x * 128 + T; if (r < n) y[r] = a;"),
     "assert_in_a_loop": Edit(
         "ROLLED for (int k = 0; k < n; k++) { [[|assert(k != m);]] y[k * 256 + T] = a; }",

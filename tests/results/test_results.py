@@ -63,7 +63,7 @@ def finding(kernel, rule):
         ),
         **dict.fromkeys(("large_operand", "large_offset", "lost_high_word", "takes_a_ticket"), "different"),
         **dict.fromkeys(("assertion_moved", "unsigned_offset", "told_its_block"), "same"),
-        **dict.fromkeys(("shifted_left", "shape_in_memory"), "different"),
+        **dict.fromkeys(("shifted_left", "shape_in_memory", "marks_maxima"), "different"),
         **dict.fromkeys(("unreached", "gained_and_broke"), "untested"),
     }.items(),
 )
@@ -171,6 +171,35 @@ def test_a_new_assertion_hides_no_changed_result(kernels):
 def test_an_added_argument_that_restates_the_block_is_held_to_it(kernels):
     assert kernels["told_its_block"].results.reason.endswith("= blockDim.x")
     assert {each.rule for each in kernels["told_its_block"].findings} == {"signature-changed"}
+
+
+def test_of_two_strides_the_one_that_was_removed_is_found(kernels):
+    assert "the builds agree there if" in finding(kernels["lost_one_of_two"], "results-changed").message
+
+
+def test_a_barrier_that_a_launch_of_the_base_now_splits_is_an_error(kernels):
+    assert "divergent-barrier" in raised(kernels["split_in_large_blocks"], "error")
+
+
+def test_a_kernel_that_reads_another_buffer_has_lost_no_sum(kernels):
+    assert not raised(kernels["out_of_place"], "error")
+
+
+@pytest.mark.parametrize(
+    ("extra", "factor", "severity"),
+    [
+        ("int unused", "3", "error"),
+        ("const float* gain", "(2 + gain[0])", "error"),
+        ("const float* gain", "(3 + gain[0] * gain[0])", "warning"),
+    ],
+)
+def test_a_loss_is_no_error_where_another_kernel_may_have_taken_the_place(extra, factor, severity):
+    body = "{ int i = blockIdx.x * blockDim.x + threadIdx.x; %s y[i] = x[i] * %s + n; }"
+    base = "__global__ void scale_rows(float* y, const float* x, int n) " + body % ("if (i < n)", "2")
+    head = f"__global__ void scale_rows_fast(float* y, const float* x, int n, {extra}) " + body % ("", factor)
+    sides = (nvidia.cubin(each, "sm_80") for each in (base, head))
+    (kernel,) = cuwarden.compare(*sides, effort="default").kernels
+    assert (kernel.paired_by, finding(kernel, "guard-removed").severity) == ("likeness", severity)
 
 
 def test_a_far_block_confirms_a_narrowed_index(kernels):

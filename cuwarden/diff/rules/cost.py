@@ -27,7 +27,15 @@ rules = RuleSet[CodeChange]()
 
 _REDUCTION_FACTOR = 0x3BF921FB54442D19
 """Pi / 2**65. libdevice's `sinf`, `cosf` and `tanf` multiply by it in fp64, for arguments past 105,615 only."""
-_FP64_WORK = (*COMPARISONS, Op.FLOAT_ADD, Op.FLOAT_MULTIPLY, Op.FLOAT_MIN, Op.FLOAT_MAX, Op.MATH)
+_FP64_WORK = (
+    *COMPARISONS,
+    Op.FLOAT_ADD,
+    Op.FLOAT_MULTIPLY,
+    Op.FLOAT_MIN,
+    Op.FLOAT_MAX,
+    Op.MATH,
+    Op.INTRINSIC,
+)
 _RUNTIME_PREFIXES = ("cuda", "__cuda")
 _ARITHMETIC = "arithmetic"
 

@@ -17,7 +17,7 @@ from cuwarden.findings.finding import Severity
 from cuwarden.findings.observations import Fold
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
-from cuwarden.ir.ops import EVENTS, Op, Operation
+from cuwarden.ir.ops import EVENTS, Op, Operation, Parameter
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
 
@@ -227,6 +227,14 @@ def _distinct_terms(side: Side, total: int) -> int:
     return len({max(filter(is_read, nodes), default=None) for nodes in slices} - {None})
 
 
+def _reads_a_new_buffer(change: CodeChange) -> bool:
+    """As when `x[i] = f(x[i])` becomes `y[i] = f(x[i])`, and the host may pass one buffer for both."""
+    base, head = change.sides
+    loaded = (head.sources.named(kind.pointers) for kind in head.accesses if kind.op is Op.LOAD)
+    had = base.kernel.parameter_sizes
+    return any(isinstance(each, Parameter) and each.number not in had for some in loaded for each in some)
+
+
 def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
     base, head = change.sides
     if _accumulators(head).keys() - _accumulators(base).keys() or len(head.events_of(Op.ATOMIC)) > len(
@@ -249,7 +257,7 @@ def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
             and change.same_toolchain
             and not any(map(base.loop_depth, stores))
         )
-        updating = stores if unread and loads[0] else ()
+        updating = stores if unread and loads[0] and not _reads_a_new_buffer(change) else ()
         folds = [fold for store in updating if (fold := _updates(base, store)) is not None]
         if (
             folds
