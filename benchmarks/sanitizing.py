@@ -203,7 +203,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sanitizing", description=__doc__)
     parser.add_argument("what", choices=["speed", "libraries", "barriers"])
     parser.add_argument("--kernels", type=int, default=1000, help="at most 1,000")
-    parser.add_argument("--seed", type=int, default=9)
+    parser.add_argument("--seed", type=int, default=10)
     options = parser.parse_args()
     gc.set_threshold(100_000, 20, 20)  # as the command does
     if options.what == "speed":

@@ -150,7 +150,7 @@ class Contest:
                 before, refusals = dict(duel.added), self.refusals
                 self.refusals = []
                 if self.settles(guess, self._budget.settings // 2) and duel.added != before:
-                    self.bouts = [self._judged(each.base.guess) for each in self.bouts if each.agrees]
+                    self.bouts = [self._judged(each.base.guess) for each in self.counted]
                     bout = self._judged(guess)
                 else:
                     duel.added, self.refusals = before, refusals

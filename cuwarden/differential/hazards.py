@@ -45,7 +45,7 @@ def _is_excused(duel: Duel, fault: Fault, attempt: Attempt) -> bool:
     base, guess = duel.base, duel.for_base(duel.base.adopted(attempt.guess, duel.head))
     if any(each.restates_launch for each in duel.added.values()):
         rightly = duel.head.search.attempt(duel.as_launched(attempt.guess))
-        if rightly.trial.finished and all(each.key != fault.key for each in rightly.faults):
+        if rightly.trial.finished and all(each.problem is not fault.problem for each in rightly.faults):
             return True
     twin = base.search.attempt(guess) if base.subject.allows(guess.block) else None
     if (
