@@ -157,8 +157,13 @@ class Contest:
             self.bouts.append(bout)
 
     def executed(self, side: int) -> set[int]:
-        """In the launches that count. One that stores only zeros shows little, unless all do."""
+        """In the launches that count. One that stores only zeros shows little, unless all do.
+
+        Once a moot launch has told the builds apart in vain, others like it may agree only by luck.
+        """
         counted = self.counted
+        if any(each.differs_in_vain for each in self.bouts):
+            counted = [each for each in counted if each.accuses or not each.is_moot]
         blank = [each for each in counted if each.agrees and left_by(each.base).is_blank]
         attempts = (
             (each.base, each.head)[side]

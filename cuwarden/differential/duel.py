@@ -53,6 +53,8 @@ class Bout:
     mismatches: Sequence[Mismatch] = ()
     doubt: str | None = None
     """Why a launch in which the builds did not agree is void."""
+    is_moot: bool = False
+    """A difference on it would not have counted, or not in full."""
 
     @property
     def agrees(self) -> bool:
@@ -61,6 +63,10 @@ class Bout:
     @property
     def accuses(self) -> bool:
         return self.ending in (Ending.DIFFERENT, Ending.FAULTED)
+
+    @property
+    def differs_in_vain(self) -> bool:
+        return self.is_moot and self.ending is Ending.VOID and bool(self.mismatches)
 
     @property
     def is_refused(self) -> bool:
@@ -277,12 +283,13 @@ class Duel:
         bout = self._compared(
             base, replace(head_guess, links=theirs.links) if head_guess else theirs, patient
         )
-        if bout.accuses and not self._is_likely(base):
+        unlikely, by_zero = not self._is_likely(base), observed(base).divides_by_zero
+        races = any(not each.in_lockstep for each in base.trial.faults)
+        bout = replace(bout, is_moot=unlikely or by_zero or races)
+        if bout.accuses and unlikely:
             return replace(bout, ending=Ending.VOID)
-        if bout.accuses and observed(base).divides_by_zero:
+        if bout.accuses and by_zero:
             return replace(
                 bout, ending=Ending.VOID, doubt="the builds differ, but only where the base divides by zero"
             )
-        if bout.accuses and any(not each.in_lockstep for each in base.trial.faults):
-            return self._despite_races(bout)
-        return bout
+        return self._despite_races(bout) if bout.accuses and races else bout

@@ -64,7 +64,7 @@ def finding(kernel, rule):
         **dict.fromkeys(("large_operand", "large_offset", "lost_high_word", "takes_a_ticket"), "different"),
         **dict.fromkeys(("assertion_moved", "unsigned_offset", "told_its_block"), "same"),
         **dict.fromkeys(("shifted_left", "shape_in_memory", "marks_maxima"), "different"),
-        **dict.fromkeys(("unreached", "gained_and_broke"), "untested"),
+        **dict.fromkeys(("unreached", "gained_and_broke", "only_for_a_negative_mode"), "untested"),
     }.items(),
 )
 def test_outcomes(kernels, name, outcome):
@@ -95,6 +95,10 @@ def test_a_difference_that_needs_a_negative_size_is_told_and_not_raised(kernels)
     note = finding(kernels["unsigned_index"], "comparison-changed")
     assert (note.severity, note.message.endswith(" is negative")) == ("note", True)
     assert "negative" not in kernels["needless_guard"].results.reason
+
+
+def test_a_launch_that_cannot_accuse_does_not_acquit_beside_one_that_differs(kernels):
+    assert "only with a negative argument" in kernels["only_for_a_negative_mode"].results.reason
 
 
 def test_the_line_that_first_computes_a_new_value_is_blamed(kernels):
