@@ -137,8 +137,7 @@ def _content(program: Program) -> bytes:
 def in_turn(subjects: list[Subject], cache: Cache | None) -> Iterator[Subject]:
     """Disassembles them all at once, then takes each out of the list, so that its code and its runs can be freed.
 
-    Searches and open cubins are full of cycles, and the command seldom lets the collector run. What the caller
-    still holds of one kernel outlives the next quick collection, so there is a full one after every few.
+    Searches and open cubins are full of cycles, and the command seldom lets the collector run.
     """
     if len(subjects) > _FEW:
         gc.collect()
@@ -148,10 +147,13 @@ def in_turn(subjects: list[Subject], cache: Cache | None) -> Iterator[Subject]:
         )
     while subjects:
         is_long = subjects[0].cubin.sections[subjects[0].section].size > _LONG
+        program = subjects[0].program
         yield subjects.pop(0)
-        if is_long:
+        # The last launch's buffers refer to their search, which would then last until a full collection.
+        program.loaded.reset()
+        if is_long or not subjects or subjects[0].program is not program:
             forget_modules()
-        gc.collect(2 if is_long or len(subjects) % _FEW == _FEW - 1 else 1)
+        gc.collect(2 if is_long else 1)
 
 
 def _work(task: _Task) -> list[Outcome]:

@@ -13,6 +13,7 @@ import cuwarden
 from cuwarden.binaries.cubin import read_cubin
 from cuwarden.emulator.program import Program
 from cuwarden.errors import UsageError
+from cuwarden.sanitizer.images import in_turn
 from cuwarden.sanitizer.kernels import sanitize_kernel
 from cuwarden.sanitizer.rules.bugs import IDS
 from cuwarden.sanitizer.search import EFFORTS, Search
@@ -260,6 +261,17 @@ def test_one_row_that_fills_slots_for_the_others_needs_its_barrier():
       out[threadIdx.y * 1024 + threadIdx.x] = kept[threadIdx.x];
     }"""
     assert cuwarden.sanitize(nvidia.cubin(source)).kernels[0].outcome == "faulty"
+
+
+def test_the_search_of_one_kernel_is_freed_before_the_last_of_its_task():
+    cubin = read_cubin(idioms().read_bytes(), "idioms")
+    subjects, searches = [Subject(Program(cubin), "fine_scatter") for _ in range(10)], []
+    for subject in in_turn(subjects, None):
+        search = Search(subject, EFFORTS["low"])
+        search.explore()
+        searches.append(weakref.ref(search))
+        del search
+    assert not any(each() for each in searches[:-1])
 
 
 def test_a_launch_that_stopped_at_a_fault_is_freed_without_a_collection():
