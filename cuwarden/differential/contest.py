@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import random
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cuwarden.analysis.dividers import DIVISOR
 from cuwarden.analysis.uses import union
@@ -299,18 +299,27 @@ class Contest:
         wider = _widest(head.wiring) > _widest(base.wiring)
         self._play(variations.at_limits(base, seed, wider=wider, shared=old != new or doubted), 0, 2)
 
-    def only_if_negative(self, seed: Guess) -> str | None:
-        """An argument that a changed test reads, and with which the builds differ once it is negative."""
+    def _with_negatives(self, seed: Guess) -> Iterator[tuple[str, Guess]]:
+        """Each signed argument that a changed test of a patch reads, with a launch in which it is negative."""
         base, changes = self.duel.base, self.changes[0]
-        if not changes.is_patch:
-            return None
-        sites = base.subject.sites
-        read = union(sites.dependence.of[each] for test in changes.tests for each in sites.comparisons(test))
+        sites, tests = base.subject.sites, changes.tests if changes.is_patch else ()
+        read = union(sites.dependence.of[each] for test in tests for each in sites.comparisons(test))
         signed = (each for each in base.roles.integers(read) if each.dtype.startswith("int"))
         for field in itertools.islice(signed, _MOST_PROBES):
-            bout = self.duel.bout(seed.with_numbers({field.name: -1}))
+            yield field.name, replace(seed, margins={}).with_numbers({field.name: -1})
+
+    def try_negatives(self, seed: Guess) -> None:
+        """An edit that changes nothing but comparisons is there for their outcome, so negative sizes count."""
+        if all(each.sites <= each.tests for each in self.changes) and not self.accusation:
+            self.duel.takes_negatives = True
+            self._play((guess for _, guess in self._with_negatives(seed)), 0, _MOST_PROBES)
+
+    def only_if_negative(self, seed: Guess) -> str | None:
+        """An argument with which the builds differ once it is negative."""
+        for name, guess in self._with_negatives(seed):
+            bout = self.duel.bout(guess)
             if (bout.mismatches or (bout.head and bout.head.trial.stop)) and not bout.base.trial.faults:
-                return field.name
+                return name
         return None
 
     def smallest(self, bout: Bout) -> Bout:

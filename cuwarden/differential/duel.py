@@ -151,6 +151,7 @@ class Duel:
         self.base.guesser.variables = self.head.guesser.variables = host_variables(self.base, self.head)
         self.longest: int | None = None
         """The steps that the base may take."""
+        self.takes_negatives = False
         self._waits = 0
         self._same_arithmetic = base.wiring.arithmetic == head.wiring.arithmetic
         self.added: dict[str, Setting] = {}
@@ -183,12 +184,13 @@ class Duel:
     def _is_likely(self, base: Attempt) -> bool:
         """Whether a host may make it. Negative sizes and huge floats only add coverage.
 
-        An offset may be negative if the base still stores, and stays within buffers that start at its pointers.
+        An offset may be negative if the base still stores, and with `takes_negatives` any number may. The base must
+        then stay within buffers that start at its pointers.
         """
         build, guess = self.base, base.guess
-        signed = base.trial.stored and not guess.margins
+        signed = set(Role) if self.takes_negatives else {Role.OFFSET} if base.trial.stored else set()
         integers = (
-            abs(number) if signed and each.role is Role.OFFSET else number
+            abs(number) if each.role in signed and not guess.margins else number
             for each in build.roles.fields
             if each.is_integer
             for number in [build.guesser.number(each, guess)]

@@ -237,6 +237,8 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     if not matched:
         return replace(_unmatched(contest, seed), unrelated=_are_unrelated(contest.duel, seed))
     contest.run(seed, "guard-removed" in terms.suspicions, terms.brief)
+    if not terms.recompiled:
+        contest.try_negatives(seed)
     duel, found = contest.duel, list(sightings.errors(contest))
     outcome, reason, more = _outcome(contest, terms, found)
     found += [*more, *sightings.on_costs(contest)]

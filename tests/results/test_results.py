@@ -97,6 +97,12 @@ def test_a_difference_that_needs_a_negative_size_is_told_and_not_raised(kernels)
     assert "negative" not in kernels["needless_guard"].results.reason
 
 
+def test_an_edit_to_a_comparison_alone_is_tried_with_negative_sizes(kernels):
+    assert "= -1" in finding(kernels["unsigned_test"], "results-changed").message
+    assumed = {"kernel": "unsigned_test*", "args": {"1": {"min": 0}}}
+    assert compared("unsigned_test*", config={"assume": [assumed]}).outcomes == {"same": 1}
+
+
 def test_a_launch_that_cannot_accuse_does_not_acquit_beside_one_that_differs(kernels):
     assert "only with a negative argument" in kernels["only_for_a_negative_mode"].results.reason
 
