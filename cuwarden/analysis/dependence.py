@@ -93,6 +93,8 @@ class Dependence:
                 words = range(-(-(event.effect.width or 4) // 4))
                 own[event.node] = self._add(Read(event.node, word) for word in words)
                 self.loaded |= own[event.node]
+        self.varying = self.threads | self.blocks | self.loaded
+        """The inputs in which two threads of a launch may differ."""
         self._own = own
         takes_from = self._takes_from()
         self.of = solve(Spread(flow, own, takes_from))

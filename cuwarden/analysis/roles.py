@@ -208,8 +208,7 @@ class Usages:
         is_tallied = bool(events) and all(
             each.op is Op.ATOMIC and not each.effect.sum_bits for each in events
         )
-        varying = dependence.threads | dependence.blocks | dependence.loaded
-        is_table = not any(dependence.of[each.address or 0] & varying for each in events)
+        is_table = not any(dependence.of[each.address or 0] & dependence.varying for each in events)
         element = BF16 if element is F32 and size == 2 else element
         if element and not (uses.compared_terms | uses.scaled) & loaded:
             in_global = False

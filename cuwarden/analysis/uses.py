@@ -91,10 +91,9 @@ class Uses:
     def _find_products(self) -> None:
         flow, dependence = self._flow, self._dependence
         of, terms = dependence.of, dependence.terms
-        varying = dependence.threads | dependence.blocks | dependence.loaded
         factors = [each for node in flow.by_op[Op.MULTIPLY] for each in flow.inputs[node]]
         self.factors = union(
-            terms[each] & dependence.loaded if of[each] & varying else of[each] for each in factors
+            terms[each] & dependence.loaded if of[each] & dependence.varying else of[each] for each in factors
         )
         """Not `first` in `(first + i) * pitch`."""
         self.scaled = union(

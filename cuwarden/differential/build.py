@@ -79,10 +79,9 @@ class Build:
         """Whether a loop's counter goes up by a multiple of the grid's size, so that any grid should do."""
         dependence = self.subject.sites.dependence
         flow, graph, of = dependence.flow, dependence.graph, dependence.of
-        varying = dependence.threads | dependence.blocks | dependence.loaded
         later = (each for merge in flow.recurrences for each in flow.inputs[merge] if each >= merge)
         added = reachable(later, lambda node: flow.inputs[node] if graph.ops[node] in _SUMMING else ())
-        return any(of[node] & dependence.grid_sizes and not of[node] & varying for node in added)
+        return any(of[node] & dependence.grid_sizes and not of[node] & dependence.varying for node in added)
 
     def reads(self, word: int, axis: int) -> bool:
         """Whether it reads a side of the block or the grid, which the driver keeps at `word`."""

@@ -56,11 +56,11 @@ def _is_excused(duel: Duel, fault: Fault, attempt: Attempt) -> bool:
         and not duel.matching.added
     ):
         return False
+    count = len(_places(duel.head, [attempt], fault))
     if twin and (places := _places(base, [twin], fault)):
-        return len(places) >= len(_places(duel.head, [attempt], fault))
+        return len(places) >= count
     base.search.explore()
     storing = [each for each in base.search.attempts if each.trial.finished and each.trial.stored]
-    count = len(_places(duel.head, [attempt], fault))
     if fault.is_overlap and storing and all(len(_places(base, [each], fault)) >= count for each in storing):
         return True  # no launch was found that keeps the base's threads apart either
     return any(
@@ -233,9 +233,9 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     unordered = any(
         each.head and each.head.trial.conflicts and not each.base.trial.conflicts for each in bouts
     )
-    indexed = _data_decide_who_meets(duel.head)
     if not heads or not quiet:
         return
+    indexed = _data_decide_who_meets(duel.head)
     further = any(overread(duel, each) or _reads_more(each) for each in bouts if each.head)
     if agreed and not further and not any(each.reshaped for each in bouts):
         yield "guard-removed"

@@ -148,7 +148,7 @@ class Wiring:
                         self.loaded_type(site) if is_copy(statement) else float_operand(statement),
                     )
 
-    @property
+    @functools.cached_property
     def arithmetic(self) -> Counter[str]:
         """The mnemonics of the instructions that give floats."""
         return Counter(each.mnemonic for each in map(self.statement, self.operations) if float_result(each))

@@ -113,7 +113,7 @@ def _atomic(form: Form, find: Finder, returns: bool = True) -> Action:
                 touch, region, size, places, lanes, gather(region, places, size), old, strong=True
             )
         # A generic atomic says whether its memory supports it. If not, the code gets the same result from a loop.
-        done = before == given[0] if name == "CAST" else np.ones(threads.count, bool)
+        done = before == given[0] if name == "CAST" else threads.filled[b"\1", "?"]
         for flag in flags:
             flag(threads, done)
         out(threads, done.astype(kind) if name == "CAST" else before)

@@ -114,10 +114,9 @@ class Judge:
             self._roles.targets.get(fault.region.removeprefix("buffer ")),
             self._sites.dependence,
         )
-        varying = dependence.threads | dependence.blocks | dependence.loaded
         if not (fault.is_collision and fault.span is Span.GRID and target):
             return False
-        return not target.loaded and not self._address(fault) & varying
+        return not target.loaded and not self._address(fault) & dependence.varying
 
     def wants_one_row(self, fault: Fault, block: Shape, trial: Trial) -> bool:
         """Whether threads that never work together share a slot of shared memory only because they share a column."""
