@@ -357,6 +357,11 @@ EDITS = {
     "entry_within_reach": Edit(
         "int last = q[7], v = 0; [[if (last > n)|]] v = ((volatile int*)q)[2]; y[i] = last > n ? v : 0;"
     ),
+    "entry_reached_under_another_test": Edit(
+        "int v = 0; if (m > 7) y[i + 1] = ((volatile int*)q)[7];"
+        " [[if (n > 2)|]] v = ((volatile int*)q)[2]; y[i] = n > 2 ? v : 0;",
+        "guard-removed",
+    ),
     "entry_out_of_reach": Edit(
         "int last = q[1], v = 0; [[if (last > n)|]] v = ((volatile int*)q)[2]; y[i] = last > n ? v : 0;",
         "guard-removed",

@@ -189,14 +189,13 @@ def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> 
 
 
 def _is_within_reach(change: CodeChange, test: int, old: Event) -> bool:
-    """Whether a load is of a fixed entry, and the base reads that one or a later one without the test."""
+    """Whether a load is of a fixed entry, and the base reads that one or a later one under its other tests alone."""
     base, before = change.base, change.guards[0]
     if old.op is not Op.LOAD or old.address is None or not _uniform(base, base.origins[old.address]):
         return False
     start, offset = sums.split(base.graph, old.address)
-    free = (
-        each for each in base.accesses[base.kind_of(old)] if not before.of_event(each) & before.parts(test)
-    )
+    kept = before.of_event(old) & ~before.parts(test)
+    free = (each for each in base.accesses[base.kind_of(old)] if not before.of_event(each) & ~kept)
     places = (sums.split(base.graph, each.address) for each in free if each.address is not None)
     return any(other == start and reach >= offset >= 0 for other, reach in places)
 
