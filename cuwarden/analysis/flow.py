@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 from cuwarden.ir import sums
 from cuwarden.ir.graph import Operands, signed
@@ -12,31 +13,28 @@ from cuwarden.ssa.kernel import Event
 from cuwarden.ssa.shape import Shape
 
 _LEAVES = frozenset({Op.ARGUMENT, Op.PRIVATE, Op.RETURN_ADDRESS, Op.DESCRIPTOR, Op.BANK, Op.AFTER})
-_UNUSUAL = frozenset({*EVENTS, *MERGES, *_LEAVES, Op.AWAITED})
 _BOOKKEEPING = (Op.SPILL, Op.STEERING)
-_DESCRIPTOR, _AWAITED = Op.DESCRIPTOR, Op.AWAITED
+_DESCRIPTOR = Op.DESCRIPTOR
 
 
 class Flow:
     def __init__(self, shape: Shape) -> None:
         self.shape, self.kernel, self.graph, self.live = shape, shape.kernel, shape.kernel.graph, shape.live
         ops, all_operands = self.graph.ops, self.graph.operands
-        self.inputs: dict[int, Operands] = {}
+        self.inputs: dict[int, Operands] = {node: all_operands[node] for node in self.live}
         """For each live node, the operands that are values: not its region, its order or its guard."""
-        self.merges: list[int] = []
         self.by_op: dict[Op, list[int]] = {op: [] for op in Op}
+        by_op, inputs = self.by_op, self.inputs
         for node in self.live:
-            op, operands = ops[node], all_operands[node]
-            self.by_op[op].append(node)
-            if op in _UNUSUAL:
-                if op in EVENTS:
-                    operands = operands[2:-1] if ops[operands[-1]] is _DESCRIPTOR else operands[2:]
-                elif op in MERGES:
-                    operands = operands[1:]
-                    self.merges.append(node)
-                else:
-                    operands = operands[:1] if op is _AWAITED else ()
-            self.inputs[node] = operands
+            by_op[ops[node]].append(node)
+        self.merges = self.nodes_of(*MERGES)
+        for op in EVENTS:
+            for node in by_op[op]:
+                operands = inputs[node]
+                inputs[node] = operands[2:-1] if ops[operands[-1]] is _DESCRIPTOR else operands[2:]
+        inputs.update({node: inputs[node][1:] for node in self.merges})
+        inputs.update({node: inputs[node][:1] for node in by_op[Op.AWAITED]})
+        inputs.update(dict.fromkeys(self.nodes_of(*_LEAVES), ()))
         self.events = [
             each for each in self.kernel.events if each.op not in _BOOKKEEPING and each.node in self.inputs
         ]
@@ -52,7 +50,7 @@ class Flow:
         return self._events_by_op[present[0]] if present else []
 
     def nodes_of(self, *ops: Op) -> list[int]:
-        return sorted(node for op in ops for node in self.by_op[op])
+        return sorted(chain.from_iterable(map(self.by_op.__getitem__, ops)))
 
     @cached_property
     def recurrences(self) -> frozenset[int]:

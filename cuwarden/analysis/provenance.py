@@ -80,7 +80,7 @@ class Spread(Lattice[int]):
     ) -> None:
         """`otherwise` is for the nodes that `takes_from` leaves out."""
         super().__init__(flow)
-        self._own, self._takes_from = own.get, list(otherwise) or [()] * len(flow.graph)
+        self._own, self._takes_from = own, list(otherwise) or [()] * len(flow.graph)
         for node, operands in takes_from.items():
             self._takes_from[node] = operands
 
@@ -88,10 +88,19 @@ class Spread(Lattice[int]):
         return self._takes_from[node]
 
     def transfer(self, node: int, facts: list[int]) -> int:
-        mask = self._own(node, 0)
+        mask = self._own.get(node, 0)
         for each in self._takes_from[node]:
             mask |= facts[each]
         return mask
+
+    def sweep(self, facts: list[int]) -> None:
+        """`transfer` without a call for each node, since every changed kernel is swept several times."""
+        for node, mask in self._own.items():
+            facts[node] = mask
+        takes_from = self._takes_from
+        for node in self.flow.live:
+            for each in takes_from[node]:
+                facts[node] |= facts[each]
 
     def join(self, one: int, other: int) -> int:
         return one | other

@@ -46,6 +46,12 @@ class Lattice(ABC, Generic[Fact]):
     @abstractmethod
     def join(self, one: Fact, other: Fact) -> Fact: ...
 
+    def sweep(self, facts: list[Fact]) -> None:
+        """One pass over all that is live."""
+        transfer = self.transfer
+        for node in self.flow.live:
+            facts[node] = transfer(node, facts)
+
     def widen(self, node: int, old: Fact, new: Fact) -> Fact:
         """A fact at least as large as `new` that can grow only a few more times. A finite lattice needs none."""
         return new
@@ -55,9 +61,8 @@ def solve(lattice: Lattice[Fact]) -> list[Fact]:
     """Indexed by node. Those that are not live keep `initial`."""
     flow, transfer = lattice.flow, lattice.transfer
     facts = [lattice.initial] * len(flow.graph)
-    for node in flow.live:
-        facts[node] = transfer(node, facts)
-    rounds = {node: 0 for node in flow.merges if any(each >= node for each in lattice.depends_on(node))}
+    lattice.sweep(facts)
+    rounds = {node: 0 for node in flow.merges if max(lattice.depends_on(node), default=-1) >= node}
     if not rounds:
         return facts
     users: dict[int, list[int]] = {}

@@ -27,8 +27,11 @@ def _immediate(successors: Successors, root: int) -> dict[int, int]:
         changed = False
         for index in range(1, len(order)):
             # Deepest first, so that a join of thousands of branches climbs the tree only once.
-            common, *others = (each for each in predecessors[index] if parent[each] >= 0)
-            for other in others:
+            common = -1
+            for other in predecessors[index]:
+                if parent[other] < 0:
+                    continue
+                common = other if common < 0 else common
                 while other != common:
                     other, common = (parent[other], common) if other > common else (other, parent[common])
             changed |= parent[index] != common

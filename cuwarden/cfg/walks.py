@@ -29,11 +29,12 @@ def reverse_postorder(successors: Sequence[Sequence[int]], root: int) -> list[in
     stack = [(root, iter(successors[root]))]
     while stack:
         node, rest = stack[-1]
-        following = next((each for each in rest if each not in seen), None)
-        if following is None:
+        for following in rest:
+            if following not in seen:
+                seen.add(following)
+                stack.append((following, iter(successors[following])))
+                break
+        else:
             order.append(node)
             stack.pop()
-        else:
-            seen.add(following)
-            stack.append((following, iter(successors[following])))
     return order[::-1]

@@ -26,7 +26,7 @@ Pair = tuple[Side, Side]
 Matching = Mapping[int, int] | None
 """The head's position for each parameter of the base that it still has."""
 
-_NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.audit")
+_NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.verify.checks")
 _DOING = "Comparing kernels"
 _MANY = 8
 _LARGEST_TASK, _MOST_AT_ONCE = 200_000, 120_000
@@ -127,7 +127,8 @@ def _prepare(subjects: Iterable[Subject]) -> None:
         importlib.import_module(name)
     for each in subjects:
         with contextlib.suppress(Exception):
-            _ = each.attributes, [(cfg.order, cfg.dominators) for cfg in each.calls.functions.values()]
+            _ = each.attributes, each.calls
+            _ = [(cfg.order, cfg.dominators, cfg.post_dominators) for cfg in each.calls.functions.values()]
 
 
 def _codes(sides: Iterable[Side], open_image: Callable[[Image], Module]) -> Iterator[object]:
@@ -146,6 +147,7 @@ def _twin_key(pair: Pair, matching: Matching) -> Hashable:
     return *sides, None if matching is None else tuple(matching.items())
 
 
+@workers.collected_once()
 def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
     from cuwarden.program.sass_code import prefetch
 

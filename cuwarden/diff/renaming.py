@@ -34,7 +34,7 @@ class Match(NamedTuple):
 class _Name(NamedTuple):
     template: str
     arguments: list[str]
-    parameters: list[str]
+    parameters: Sequence[str]
 
     @property
     def kinds(self) -> set[str]:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -229,11 +227,6 @@ def _advised(job: _Job, scope: Scope, found: ImageAudit, program: Program | None
     return replace(found, advisories=tuple(advisories(scope.module, scope.reaching(), placed)))
 
 
-def may_be_checked(module: SassModule, kernel: int) -> bool:
-    """Whether a kernel may reach a checked site. It takes no disassembler."""
-    return bool(candidates(module, Scope.of_kernel(module, kernel).places))
-
-
 def kernel_sites(module: SassModule, kernel: int) -> tuple[Site, ...]:
     """The dynamic sites that a kernel reaches."""
     return _judge_all([Scope.of_kernel(module, kernel)], "full")[0].sites
@@ -243,19 +236,6 @@ def _scope(job: _Job, image: Image) -> Scope:
     module = open_image(image, job.settings.cache)
     assert isinstance(module, SassModule)
     return Scope.of(module, job.selection)
-
-
-@contextmanager
-def _collected() -> Iterator[None]:
-    """An open image is full of cycles and can hold hundreds of megabytes, so it is collected at once, and only once."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.collect(0)
-            gc.enable()
 
 
 def _judged_by_words(job: _Job, scope: Scope) -> ImageAudit | None:
@@ -290,12 +270,12 @@ def _from_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
 
 
 def _by_words(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped | None]:
-    with _collected():
+    with workers.collected_once():
         return [_from_words(job, image) for image in images]
 
 
 def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
-    with _collected():
+    with workers.collected_once():
         return _from_text(job, images)
 
 

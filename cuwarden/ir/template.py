@@ -26,6 +26,13 @@ def picker(keys: Sequence[Any]) -> Picker:
     return lambda _: ()
 
 
+def _slot_picker(slots: Sequence[int]) -> Picker:
+    """`picker` for a tuple, where a slice gives one item or none without a call into Python."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
 def _sum(graph: Graph, _: Op, type_: Type, detail: Any, terms: Operands) -> int:
     """A whole sum in one step, so that its parts make no nodes of their own."""
     return sums.add(graph, type_, zip(terms, detail[1], strict=True), detail[0])
@@ -40,18 +47,15 @@ class Template:
     steps: tuple[tuple[Builder, Op, Type, Any, Picker], ...]
     results: Picker
 
-    is_identity: bool
-    """It gives its inputs as they are, as a move does."""
-
     def instantiate(self, graph: Graph, inputs: Operands) -> Operands:
         if not self.steps:
-            return inputs if self.is_identity else self.results(inputs)
+            return self.results(inputs)
         key = self, inputs
         found = graph.instances.get(key)
         if found is None:
-            slots = [*inputs]
+            slots = inputs
             for build, op, type_, detail, pick in self.steps:
-                slots.append(build(graph, op, type_, detail, pick(slots)))
+                slots += (build(graph, op, type_, detail, pick(slots)),)
             found = graph.instances[key] = self.results(slots)
         return found
 
@@ -78,7 +82,7 @@ def template_of(graph: Graph, results: Sequence[int], first: int | None = None) 
     computed = sorted(recipes.keys() - holes)
     slots = {node: slot for slot, node in enumerate(holes + computed)}
     steps = tuple(
-        (build, graph.ops[node], graph.types[node], detail, picker([slots[each] for each in operands]))
+        (build, graph.ops[node], graph.types[node], detail, _slot_picker([slots[each] for each in operands]))
         for node in computed
         for build, detail, operands in [recipes[node]]
     )
@@ -86,6 +90,5 @@ def template_of(graph: Graph, results: Sequence[int], first: int | None = None) 
         tuple(graph.details[each] for each in holes),
         tuple(graph.types[each] for each in holes),
         steps,
-        picker([slots[each] for each in results]),
-        list(results) == holes,
+        _slot_picker([slots[each] for each in results]),
     )

@@ -9,6 +9,7 @@ from cuwarden.errors import ParseError
 from cuwarden.isa import word as words
 from cuwarden.isa.arch import Arch
 from cuwarden.isa.model import Keyword, Statement
+from cuwarden.parsers.sass import parse_statement
 from cuwarden.program.cache import Cache
 from cuwarden.program.module import digest
 from cuwarden.toolchain import nvdisasm, programs
@@ -22,15 +23,14 @@ _known: dict[tuple[Arch, str], dict[int, Statement]] = {}
 
 def _keys(section: Sequence[int], arch: Arch) -> list[int]:
     """Words that differ only in scheduling bits or in a branch distance are one statement."""
+    opcode, relative = words.OPCODE_MASK, words.PC_RELATIVE
     return [
-        words.without_displacement(each, arch) if each & words.OPCODE_MASK in words.PC_RELATIVE else each
+        words.without_displacement(each, arch) if each & opcode in relative else each
         for each in map(words.OPERATION_MASK.__and__, section)
     ]
 
 
 def _parse(text: str | None, key: int) -> Statement:
-    from cuwarden.parsers.sass import parse_statement
-
     try:
         return parse_statement(text, key) if text else Statement(ILLEGAL, (), (Keyword(f"{key:#x}"),))
     except ParseError:

@@ -6,7 +6,7 @@ import fnmatch
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cuwarden.toolchain import demangler
 
@@ -117,21 +117,24 @@ def without_arguments(name: str) -> str:
     return "".join(kept)
 
 
+_ONE_BRACKET = str.maketrans("<[{>]}", "((()))")
+
+
 def _items(text: str) -> list[str]:
     """At the commas outside any brackets."""
-    found, depth, start = [], 0, 0
-    for match in re.finditer(r"[(<\[{,)>\]}]", text):
-        depth += (match[0] in "(<[{") - (match[0] in ")>]}")
-        if match[0] == "," and not depth:
-            found.append(text[start : match.start()].strip())
-            start = match.end()
-    return [*found, text[start:].strip()] if text else []
+    found, depth = list[str](), 0
+    for piece in text.split(",") if text else ():
+        found.append(f"{found.pop()},{piece}" if depth else piece)
+        brackets = piece.translate(_ONE_BRACKET)
+        depth += brackets.count("(") - brackets.count(")")
+    return [each.strip() for each in found]
 
 
-def parameter_types(name: str) -> list[str]:
+@functools.lru_cache(maxsize=1 << 12)
+def parameter_types(name: str) -> Sequence[str]:
     """Empty for a name that is not mangled."""
     whole = normalise(name).removeprefix("void ")
-    return _items(whole[len(without_parameters(whole)) + 1 : -1])
+    return tuple(_items(whole[len(without_parameters(whole)) + 1 : -1]))
 
 
 def split_template(qualified: str) -> tuple[str, list[str]]:

@@ -51,6 +51,7 @@ _REGISTER = re.compile(r"(U?R)(1?\d?\d|2[0-4]\d|25[0-4]|Z)|U?P[0-6T]|B(\d|1[0-5]
 
 _REMEMBERED = 100_000
 _effects: dict[tuple[int, int, int], tuple[Statement, Effects]] = {}  # holds the statement, so its id lasts
+_labelled: dict[tuple[int, int], tuple[Statement, Statement]] = {}  # likewise
 
 
 class LocalAccess(NamedTuple):
@@ -233,9 +234,15 @@ def _with_symbol(operand: Operand, symbol: Symbol) -> Operand:
 
 
 def _with_label(statement: Statement, target: int) -> Statement:
-    operands = statement.operands
-    kept = operands[:-1] if operands and isinstance(operands[-1], Immediate) else operands
-    return Statement(statement.opcode, statement.modifiers, (*kept, Label(target)), statement.guard)
+    """Instances of a template branch to the same offsets, and a statement that they share is lifted once."""
+    if (found := _labelled.get(key := (id(statement), target))) is None:
+        if len(_labelled) > _REMEMBERED:
+            _labelled.clear()
+        operands = statement.operands
+        kept = operands[:-1] if operands and isinstance(operands[-1], Immediate) else operands
+        made = Statement(statement.opcode, statement.modifiers, (*kept, Label(target)), statement.guard)
+        found = _labelled[key] = statement, made
+    return found[1]
 
 
 _filters: dict[frozenset[int], NDArray[np.bool_]] = {}

@@ -45,6 +45,7 @@ class SassModule(SassImage):
         self._callees: dict[int, chains.Callees] = {}
         self._traffic: dict[int, list[int] | None] = {}
         self._mixes: dict[int, dict[str, int]] = {}
+        self._attributes: dict[int, Mapping[str, str]] = {}
         self.names: Sequence[str] = [cubin.symbols[index].name for index in cubin.kernels]
 
     @property
@@ -262,12 +263,12 @@ class SassModule(SassImage):
         return cubin.sections[section].size // words.SIZE, self._registers(kernel), spills
 
     def attributes(self, kernel: int) -> Mapping[str, str] | None:
-        section = self.section(kernel)
-        return (
-            launch_attributes.describe(self.records(section), self._barriers(section))
-            if self.complete
-            else None
-        )
+        if self.complete and kernel not in self._attributes:
+            section = self.section(kernel)
+            self._attributes[kernel] = launch_attributes.describe(
+                self.records(section), self._barriers(section)
+            )
+        return self._attributes.get(kernel)
 
     def source_lines(self, kernel: int) -> Sequence[tuple[int, SourceLine | None]]:
         if self._listed:

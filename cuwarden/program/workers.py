@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -37,6 +38,19 @@ def batches(items: Iterable[Item], weight: Callable[[Item], int], limit: int) ->
         found[-1].append(item)
         load += weight(item)
     return found
+
+
+@contextlib.contextmanager
+def collected_once() -> Iterator[None]:
+    """For one task. Its open images are full of cycles, which last to its end and can hold hundreds of megabytes."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(0)
+            gc.enable()
 
 
 def forks(settings: Settings) -> bool:

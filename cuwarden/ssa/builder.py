@@ -136,17 +136,17 @@ class Builder(ABC):
 
     def perform(self, lifted: Lifted, happening: Happening, exposed: bool = False) -> int:
         """A statement's event, and what it writes. `exposed` is as for `Order.access`."""
-        graph, inputs, address = self.graph, self.evaluate(lifted), None
-        if happening.address is not None:
-            address = sums.displaced(graph, inputs[0], lifted.offset) if lifted.offset else inputs[0]
-            inputs = (address, *inputs[1:])
-        op, effect = happening.op, happening.effect
+        inputs, guard, op, effect = self.evaluate(lifted), self.guard, happening.op, happening.effect
+        if lifted.offset:
+            inputs = (sums.displaced(self.graph, inputs[0], lifted.offset), *inputs[1:])
+        address = None if happening.address is None else inputs[0]
         if happening.ordering is _ACCESS:
-            node = self.order.access(op, happening.type, effect, (self.guard, *inputs), address, exposed)
-            self._record(Event(node, op, effect, self.block, self.instruction, self.guard, address))
+            node = self.order.access(op, happening.type, effect, (guard, *inputs), address, exposed)
+            self._record(Event(node, op, effect, self.block, self.instruction, guard, address))
         else:
             node = self.emit(op, effect, inputs, happening.ordering, happening.type, address)
-        self.receive(lifted, happening, node)
+        if lifted.writes:
+            self.receive(lifted, happening, node)
         return node
 
     def receive(self, lifted: Lifted, happening: Happening, node: int) -> None:
@@ -288,13 +288,10 @@ class Builder(ABC):
         quick = not self.needs_care(place)
         for instruction, lifted in self.lines.pop(number):
             if lifted.only_computes and quick:
-                values, writes = (
-                    lifted.meaning.template.instantiate(graph, lifted.fetch(registers)),
-                    lifted.writes,
-                )
-                if len(values) == 1:
+                values = lifted.meaning.template.instantiate(graph, lifted.fetch(registers))
+                if len(writes := lifted.writes) == 1:
                     registers[writes[0]] = values[0]
-                elif len(values) == 2:
+                elif len(writes) == 2:
                     registers[writes[0]], registers[writes[1]] = values
                 else:
                     registers.update(zip(writes, values, strict=True))

@@ -89,7 +89,11 @@ class Merges:
         if only_way_in and (found := self._leaving(state.forward[0], register)) is not None:
             state.entering[register] = found
             return found
-        stack = [(block, *self._origin(block, register))]
+        origin, varies = self._origin(block, register)
+        if (found := states[origin].entering.get(register)) is not None:
+            state.entering[register] = found
+            return found
+        stack = [(block, origin, varies)]
         while stack:
             asker, origin, varies = stack[-1]
             state = states[origin]

@@ -174,14 +174,18 @@ def cfi_protection_lost(pair: CfiPair) -> Iterator[Hit]:
     with `--mode detect` or a narrower profile."""
     if ImageKind.PTX in (pair.base.image.kind, pair.head.image.kind):
         return
-    from cuwarden.guard.audit import kernel_sites, may_be_checked
-    from cuwarden.guard.results import Outcome
+    from cuwarden.guard.verify.checks import may_be_checked
     from cuwarden.program.sass_module import SassModule
 
     assert isinstance(pair.base, SassModule) and isinstance(pair.head, SassModule)
     if not (pair.base.image.arch.analysed and pair.head.image.arch.analysed):
         return
-    base = kernel_sites(pair.base, pair.base_kernel) if may_be_checked(pair.base, pair.base_kernel) else ()
+    if not may_be_checked(pair.base, pair.base_kernel):
+        return
+    from cuwarden.guard.audit import kernel_sites
+    from cuwarden.guard.results import Outcome
+
+    base = kernel_sites(pair.base, pair.base_kernel)
     if all(site.outcome is not Outcome.PROTECTED for site in base):
         return
     groups: dict[tuple[SiteKind, str, str | None], list[Site]] = {}

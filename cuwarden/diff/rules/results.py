@@ -53,8 +53,7 @@ def kernel_emptied(change: CodeChange) -> Iterator[Hit]:
 def _fold(side: Side, node: int) -> Fold | None:
     """What an operation makes of values if it is repeated. Counters and addresses do not count."""
     name = _FOLDS.get(operation(side.graph, node))
-    of_values = side.origins[node] & DATA_BIT or float_width(side.graph, node)
-    return name if of_values else None
+    return name if name and (side.origins[node] & DATA_BIT or float_width(side.graph, node)) else None
 
 
 def _builds_on_itself(side: Side, fold: int, cycle: set[int]) -> bool:
@@ -107,9 +106,10 @@ def _carried_data(side: Side) -> int:
 def _terms(side: Side, name: Fold) -> list[int]:
     """For each node, how many values a fold has gathered into it without a loop."""
     graph, counts = side.graph, [0] * len(side.graph.ops)
-    for node in side.flow.nodes_of(*_MAY_FOLD, *_CARRIERS):
+    folds = {node for node in side.flow.nodes_of(*_MAY_FOLD) if _fold(side, node) == name}
+    for node in side.flow.nodes_of(*_MAY_FOLD, *_CARRIERS) if folds else ():
         operands = [each for each in side.value_inputs[node] if each < node]
-        if _fold(side, node) == name:
+        if node in folds:
             gathered = sum(counts[each] or bool(side.origins[each] & DATA_BIT) for each in operands)
             counts[node] = min(
                 max(map(counts.__getitem__, operands), default=0) + 1

@@ -178,8 +178,8 @@ def _parameter_changes(base: Sequence[Parameter], head: Sequence[Parameter], nam
 def signature_changed(pair: Figures) -> Iterator[Hit]:
     """The parameters differ in number, size or type. A caller that was not rebuilt passes the wrong bytes."""
     sizes = [side.get(launch_attributes.PARAMETERS) for side in pair.attributes]
-    types = [names.parameter_types(name) for name in pair.names]
-    if sizes[0] != sizes[1] or (all(types) and types[0] != types[1] and not pair.verdict.same):
+    types = [*map(names.parameter_types, pair.names)] if pair.names[0] != pair.names[1] else []
+    if sizes[0] != sizes[1] or (types and all(types) and types[0] != types[1] and not pair.verdict.same):
         old, new = pair.declarations()
         message, gist = (
             "; ".join(_parameter_changes(old.parameters, new.parameters, named)) for named in (True, False)

@@ -23,6 +23,7 @@ from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sass_module import SassModule
 from cuwarden.program.targets.model import Place, Precision, Recovered, SiteKind, Target
 from cuwarden.program.targets.recovery import Recovery, recover
+from cuwarden.program.targets.sites import site_offsets
 
 
 class Candidate(NamedTuple):
@@ -39,6 +40,14 @@ def candidates(module: SassModule, places: Iterable[Place], by_text: bool = Fals
             if region := regions.before(place.offset):
                 found[place] = Candidate(regions, region)
     return found
+
+
+def may_be_checked(module: SassModule, kernel: int) -> bool:
+    """Whether a kernel may reach a checked site. It takes no disassembler."""
+    sections = sorted(module.sections(kernel))
+    return bool(
+        candidates(module, (Place(each, at) for each in sections for at in site_offsets(module, each)))
+    )
 
 
 def _identity(target: Target) -> Target:
