@@ -24,7 +24,7 @@ from cuwarden.gate.policy import Policy
 from cuwarden.gate.quoting import source_text
 from cuwarden.gate.sanitizing import finding_of, write_witness
 from cuwarden.gate.sources import Sources
-from cuwarden.gate.weighing import of_strangers, refuted, weighed
+from cuwarden.gate.weighing import of_strangers, refuted, unless_new, weighed
 from cuwarden.isa import word
 from cuwarden.program.artifact import Artifact
 from cuwarden.program.opening import opened
@@ -32,6 +32,7 @@ from cuwarden.program.sass_module import SassModule
 from cuwarden.sanitizer import images
 from cuwarden.sanitizer.assumption import Assumption
 from cuwarden.sanitizer.images import Candidate
+from cuwarden.sanitizer.outcome import Outcome
 
 
 class Quota(NamedTuple):
@@ -43,7 +44,7 @@ class Quota(NamedTuple):
 _QUOTAS = {"low": Quota(1, 50), "default": Quota(4, 600), "high": Quota(1 << 30, 1 << 30)}
 _GUESSED = ("likeness", "position")
 """Ways of pairing kernels whose names differ."""
-_FEW_WORDS = 6
+_FEW_WORDS, _MOST_ELDERS = 6, 2
 _LARGEST = 60_000
 """Instructions. Decoding a larger kernel takes longer than a gate should."""
 
@@ -231,6 +232,21 @@ class Trials:
         tally = ", ".join(f"{counts[each]} {each}" for each in Agreement if counts[each])
         return f"not run: the effort went to other instances of this edit ({tally}); --effort high runs all"
 
+    def _sanitized(self, sides: Sequence[Side]) -> dict[Side, Outcome]:
+        candidates = [Candidate(each.name, each.image) for each in sides]
+        outcomes = images.sanitize_all(self.head, candidates, self.policy.effort, self._assumed, source_text)
+        return dict(zip(sides, outcomes, strict=True))
+
+    def _elders(self, side: Side, kernels: Mapping[Side, KernelDiff]) -> list[Side]:
+        """Instances of an added kernel's template that the base has too, unchanged. The likest in size come first."""
+        kin, target = self._kin(side), (side.image.arch, side.image.kind)
+        found = (
+            each
+            for each, kernel in kernels.items()
+            if kernel.verdict.same and (each.image.arch, each.image.kind) == target and self._kin(each) == kin
+        )
+        return sorted(found, key=lambda each: abs(_size(each) - _size(side)))[:_MOST_ELDERS]
+
     def added(self, kernels: Mapping[Side, KernelDiff]) -> tuple[dict[Side, KernelDiff], int]:
         """And how many of them were not run."""
         sides = [side for side, each in kernels.items() if each.verdict is Verdict.ADDED]
@@ -240,15 +256,18 @@ class Trials:
             if _size(side) <= _LARGEST:
                 edits[self._kin(side)].append(side)
         chosen = {side for _, side in _spread(edits, self._quota)}
-        run = [side for side in own if side in chosen]
-        candidates = [Candidate(each.name, each.image) for each in run]
-        outcomes = images.sanitize_all(self.head, candidates, self.policy.effort, self._assumed, source_text)
+        outcomes = self._sanitized([side for side in own if side in chosen])
+        bugs = {
+            side: [each for each in outcome.bugs if each.rule != "index-may-overflow"]
+            for side, outcome in outcomes.items()
+        }
+        elders = {
+            side: self._elders(side, kernels) for side in bugs if any(each.lines for each in bugs[side])
+        }
+        inherited = self._sanitized(list(dict.fromkeys(each for some in elders.values() for each in some)))
         found = {}
-        for side, outcome in zip(run, outcomes, strict=True):
-            shown = (
-                self._finding(side.name, Sighting(each))
-                for each in outcome.bugs
-                if each.rule != "index-may-overflow"
-            )
-            found[side] = replace(kernels[side], findings=(*shown, *kernels[side].findings))
-        return found, len(own) - sum(each.health != "untested" for each in outcomes)
+        for side, shown in bugs.items():
+            known = {each.name: inherited[each].bugs for each in elders.get(side, ())}
+            findings = (unless_new(self._finding(side.name, Sighting(each)), each, known) for each in shown)
+            found[side] = replace(kernels[side], findings=(*findings, *kernels[side].findings))
+        return found, len(own) - sum(each.health != "untested" for each in outcomes.values())

@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cuwarden.findings.finding import Finding, Severity
+from cuwarden.program import names
 
 if TYPE_CHECKING:
     from cuwarden.differential.evidence import Evidence
+    from cuwarden.sanitizer.outcome import Bug
 
 _NAMED_EDITS = frozenset(
     (
@@ -61,6 +63,16 @@ def of_strangers(findings: Iterable[Finding]) -> Iterator[Finding]:
     for each in findings:
         is_loss = each.rule in _LOSSES and each.severity is Severity.ERROR
         yield replace(each, severity=Severity.WARNING) if is_loss else each
+
+
+def unless_new(finding: Finding, bug: Bug, elders: Mapping[str, Iterable[Bug]]) -> Finding:
+    """A new instance of a template is not to blame for a fault that the base's instances have at the same lines."""
+    for name, bugs in elders.items() if bug.lines else ():
+        if any((each.rule, set(each.lines)) == (bug.rule, set(bug.lines)) for each in bugs):
+            elder = names.without_parameters(names.demangle(name))
+            message = f"{finding.message}; it is not new, since the base's {elder} has it too"
+            return replace(finding, severity=Severity.WARNING, message=message)
+    return finding
 
 
 def weighed(
