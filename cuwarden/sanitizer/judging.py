@@ -271,7 +271,9 @@ class Judge:
         return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds)
 
     def excuses(self, other: Attempt, fault: Fault, faulty: Attempt) -> bool:
-        passed = other.trial.finished or (fault.is_fatal and other.trial.was_cut_short)
+        # One that was cut short has got past a fatal fault only if it made the trips that led to it.
+        got_past = fault.is_fatal and not fault.sites & faulty.trial.repeated - other.trial.repeated
+        passed = other.trial.finished or (got_past and other.trial.was_cut_short)
         if not passed or self.badness(other) >= self.badness(faulty):
             return False
         if other.needs_one_row and not faulty.needs_one_row:

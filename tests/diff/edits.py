@@ -344,6 +344,10 @@ EDITS = {
         "y[ [[(size_t)|]] blockIdx.x * blockDim.x + T] = a;", "index-narrowed", says="blockDim.x"
     ),
     "constant_row": Edit("y[ [[(size_t)|]] blockIdx.x * 768 + T] = a;", "index-narrowed", says="* 768"),
+    "row_tested_elsewhere": Edit(
+        "[[long|int]] r = ([[long|int]])blockIdx.x * 768 + T; y[r] = a; if (r < n) q[T] = 1;",
+        "index-narrowed",
+    ),
     "maximum_spelled_out": Edit(
         "double u = ((double*)y)[i], v = ((double*)q)[i]; ((double*)y)[i] = [[fmax(u, v)|u > v ? u : v]];",
         quiet="fp64-introduced",

@@ -195,6 +195,17 @@ def test_a_kernel_that_reads_another_buffer_has_lost_no_sum(kernels):
     assert not raised(kernels["out_of_place"], "error")
 
 
+@pytest.mark.parametrize("name", ["gained_a_gain", "gained_a_bias"])
+def test_a_new_buffer_that_takes_no_place_in_the_sum_excuses_no_loss(kernels, name):
+    assert "accumulation-lost" in raised(kernels[name], "error")
+
+
+def test_a_new_instance_is_blocked_only_for_faults_that_the_old_ones_lack(kernels):
+    race = finding(kernels["inherits<128>"], "data-race")
+    assert (race.severity, "inherits<64> has it too" in race.message) == ("warning", True)
+    assert "data-race" in raised(kernels["sound_until_now<2>"], "error")
+
+
 @pytest.mark.parametrize(
     ("extra", "factor", "severity"),
     [

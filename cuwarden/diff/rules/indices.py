@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from cuwarden.analysis.provenance import Source, Sources
 from cuwarden.analysis.solver import solve
 from cuwarden.analysis.widths import Products, WidthAnalysis, Widths, joined
+from cuwarden.cfg.walks import reachable
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
 from cuwarden.diff.edits.side import Side
@@ -73,10 +74,17 @@ def _can_wrap(sources: Sources, factors: tuple[int, ...], constant: int) -> bool
     return constant * math.prod(largest) > _LIMIT and (len(factors) > 1 or constant >= _LEAST_STRIDE)
 
 
-def _is_bounded(side: Side, factors: tuple[int, ...], constant: int) -> bool:
-    """Whether a scaled index is held against a 32-bit argument, as in `blockIdx.x * 128 + i < rows`."""
+def _is_bounded(change: CodeChange, event: Event, factors: tuple[int, ...], constant: int) -> bool:
+    """Whether an access is guarded or clamped by a 32-bit argument, as in `blockIdx.x * 128 + i < rows`."""
+    side, guards = change.head, change.guards[1]
     graph, sizes = side.graph, side.kernel.parameter_sizes
-    for node in side.flow.by_op[Op.LESS] if len(factors) == 1 else ():
+    if len(factors) > 1 or event.address is None:
+        return False
+    deciding = (
+        *guards.nodes(guards.of_event(event)),
+        *reachable([event.address], side.value_inputs.__getitem__),
+    )
+    for node in (each for each in deciding if graph.ops[each] is Op.LESS):
         bounds = [each for each in side.sources.named(side.origins[node]) if isinstance(each, Parameter)]
         terms = (term for each in side.inputs[node] for term in sums.as_sum(graph, each).terms)
         is_scaled = any(side.origins[term] == factors[0] and factor == constant for term, factor in terms)
@@ -105,8 +113,9 @@ def index_narrowed(change: CodeChange) -> Iterator[Hit]:
             # Where the base had it both ways, the wide ones must have become narrow, and not just have gone.
             all_narrowed = not is_wide and len(is_narrow) > len(was_narrow)
             narrowed = was_wide and (all_narrowed or not was_narrow)
-            if narrowed and _can_wrap(head.sources, *product) and not _is_bounded(head, *product):
-                events = [event for event, widths in accesses if product[0] in widths.narrow]
+            wraps = narrowed and _can_wrap(head.sources, *product)
+            events = [event for event, widths in accesses if product[0] in widths.narrow] if wraps else []
+            if not all(_is_bounded(change, each, *product) for each in events):
                 names = tuple(
                     each[0] if len(each) == 1 else None for each in map(head.sources.named, product[0])
                 )

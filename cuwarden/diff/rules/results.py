@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from cuwarden.analysis.operations import Name, float_width, operation
 from cuwarden.analysis.provenance import DATA_BIT
@@ -134,15 +134,19 @@ def _longest_outside_loops(side: Side, name: Fold) -> int:
     )
 
 
-def _updates(side: Side, store: Event) -> int | None:
-    """The fold by which a store writes back what was loaded from its own address, as in `y[i] += x`."""
+def _updates(side: Side, store: Event, stand_ins: Collection[int] = ()) -> int | None:
+    """The fold by which a store writes back what was loaded from its own address, as in `y[i] += x`.
+
+    `stand_ins` are other addresses that count as its own.
+    """
+    own = {store.address, *stand_ins}
     ops, nearest_first = side.graph.ops, [(each, -1) for each in side.inputs[store.node][1:]]
     visited = set[tuple[int, bool]]()
-    for node, fold in itertools.islice(nearest_first, _SEARCHED if store.address in side.loaded_from else 0):
+    for node, fold in itertools.islice(nearest_first, 0 if own.isdisjoint(side.loaded_from) else _SEARCHED):
         if (key := (node, fold >= 0)) in visited:
             continue
         visited.add(key)
-        if ops[node] is Op.LOAD and fold >= 0 and side.inputs[node][:1] == (store.address,):
+        if ops[node] is Op.LOAD and fold >= 0 and own.intersection(side.inputs[node][:1]):
             return fold
         passes = ops[node] in _PASSING
         if passes or _fold(side, node):
@@ -227,12 +231,20 @@ def _distinct_terms(side: Side, total: int) -> int:
     return len({max(filter(is_read, nodes), default=None) for nodes in slices} - {None})
 
 
-def _reads_a_new_buffer(change: CodeChange) -> bool:
-    """As when `x[i] = f(x[i])` becomes `y[i] = f(x[i])`, and the host may pass one buffer for both."""
-    base, head = change.sides
-    loaded = (head.sources.named(kind.pointers) for kind in head.accesses if kind.op is Op.LOAD)
-    had = base.kernel.parameter_sizes
-    return any(isinstance(each, Parameter) and each.number not in had for some in loaded for each in some)
+def _in_new_buffers(change: CodeChange, store: Event) -> Iterator[int]:
+    """The addresses at which the head reads a new argument's buffer with the index of one of its stores.
+
+    When `x[i] += 1` becomes `y[i] = x[i] + 1`, the host may pass one buffer for both.
+    """
+    head, had = change.head, change.base.kernel.parameter_sizes
+
+    def index(event: Event) -> int:
+        return 0 if event.address is None else head.origins[event.address] & ~head.pointers[event.address]
+
+    for kind, loads in head.accesses.items():
+        pointers = head.sources.named(kind.pointers) if kind.op is Op.LOAD else ()
+        if any(isinstance(each, Parameter) and each.number not in had for each in pointers):
+            yield from (each.address for each in loads if each.address and index(each) == index(store))
 
 
 def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
@@ -257,13 +269,10 @@ def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
             and change.same_toolchain
             and not any(map(base.loop_depth, stores))
         )
-        updating = stores if unread and loads[0] and not _reads_a_new_buffer(change) else ()
+        updating = stores if unread and loads[0] else ()
         folds = [fold for store in updating if (fold := _updates(base, store)) is not None]
-        if (
-            folds
-            and (kind.pointers or kind.memory == Space.SHARED)
-            and sum(_updates(head, store) is not None for store in now) < len(folds)
-        ):
+        kept = (_updates(head, store, set(_in_new_buffers(change, store))) is not None for store in now)
+        if folds and (kind.pointers or kind.memory == Space.SHARED) and sum(kept) < len(folds):
             yield hit(
                 seen.UpdateLost(sketches.access(base, kind)),
                 base.evidence(base.sites(folds)),
