@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import random
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ from cuwarden.differential.changes import changes_between
 from cuwarden.differential.duel import Bout, Duel, Ending, Setting
 from cuwarden.differential.geometry import Geometry
 from cuwarden.differential.seeding import enlivened, seed_of, usefulness
+from cuwarden.differential.wandering import Wanderer
 from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.memory import Cause
 from cuwarden.isa.sass_groups import GLOBAL_LOADS, GLOBAL_STORES, access_bytes
@@ -42,7 +42,8 @@ BUDGETS = {
     "default": Budget(10_000, 8, 40_000, 24, 3_000),
     "high": Budget(300_000, 24, 600_000, 48, 50_000),
 }
-_MOST_SHARES, _ROUNDS, _PER_ROUND = 3, 12, 8
+_MOST_SHARES, _ROUNDS, _PER_ROUND, _PARENTS = 3, 32, 8, 6
+_MOST_LEADS, _MOST_PURSUED = 3, 16
 _MOST_SHRINKS, _MOST_PROBES, _LONGER = 24, 4, 16
 
 
@@ -230,10 +231,41 @@ class Contest:
                     self.aimed[side].add(test)
 
     def _wandering(self) -> Iterator[Guess]:
-        pick = random.Random(0)
-        for _ in range(_ROUNDS):
-            for bout in pick.choices(best, k=_PER_ROUND) if (best := self._richest_first()[:6]) else ():
-                yield variations.mutated(self.duel.base, bout.base.guess, pick)
+        """From the richest launches, and from the latest in which some comparison came out a new way."""
+        wanderer = Wanderer(self.duel.base)
+        for turn in range(_ROUNDS):
+            # An edit that is seen to round differently has its effect, and among many launches some round far apart.
+            if turn >= _ROUNDS // 4 and any(each.ending is Ending.ROUNDED for each in self.bouts):
+                return
+            seen, novel = set[tuple[int, bool]](), []
+            for bout in (each for each in self.bouts if each.agrees and not (each.is_moot or each.reshaped)):
+                novel += [bout] * (not observed(bout.base).outcomes <= seen)
+                seen |= observed(bout.base).outcomes
+            parents = [*self._richest_first()[:_PARENTS], *novel[-_PARENTS // 2 :]]
+            for bout in wanderer.random.choices(parents, k=_PER_ROUND):
+                yield wanderer.moved(bout.base.guess)
+
+    def _near(self, disputed: Bout) -> Iterator[Guess]:
+        """Launches that may keep a difference, and lose what made it void."""
+        build, attempt = self.duel.base, disputed.base
+        guess, moves, wanderer = attempt.guess, build.search.moves, Wanderer(build)
+        yield from moves.smaller(guess)
+        for fault in attempt.trial.faults[:1]:
+            yield from variations.resized(build, guess)
+            yield from itertools.islice(moves.without(attempt, fault), _MOST_PURSUED)
+        yield from (wanderer.moved(guess) for _ in range(_MOST_PURSUED))
+
+    def _pursue(self) -> None:
+        """A launch on which the builds differ in vain is the best lead to one that counts."""
+        followed = set[int]()
+        for _ in range(_MOST_LEADS):
+            leads = [each for each in self.bouts if each.is_lead and id(each) not in followed]
+            if not leads:
+                return
+            lead = min(leads, key=lambda each: (len(each.base.trial.faults), each.base.trial.sweeps))
+            followed.add(id(lead))
+            with self._no_longer_than(lead.base.trial):
+                self._play(self._near(lead), self.duel.cost + self._share / 2, 2)
 
     @contextlib.contextmanager
     def _no_longer_than(self, trial: Trial) -> Iterator[None]:
@@ -252,6 +284,16 @@ class Contest:
                 build.search.explore(missed)
                 self._play(self._found_by(side), duel.cost + share, least)
 
+    def _waits_for_block(self) -> bool:
+        """Whether the size of the block decides a changed test, or a changed guard that let no thread through."""
+        for side, changes in enumerate(self.changes):
+            sites = changes.wiring.subject.sites
+            tested = (sites.dependence.of[each] for test in changes.tests for each in sites.comparisons(test))
+            guarding = map(sites.guard_inputs, changes.missed(self.executed(side)))
+            if union((*tested, *guarding)) & sites.dependence.block_sizes:
+                return True
+        return False
+
     def _look_closer(self, seed: Guess, trial: Trial, doubted: bool) -> None:
         """At the bounds of comparisons, and around the launches that ran the most."""
         duel, base, share, least = self.duel, self.duel.base, self._share, self._budget.least_launches
@@ -267,10 +309,14 @@ class Contest:
             self._play(variations.around(base, seed, changes.thresholds.values()), duel.cost + share / 2, 2)
         for bout in [each for each in self.bouts if each.differs_by_zero][:2]:
             self._play(variations.resized(base, bout.base.guess), duel.cost + share / 2, least)
+        if self._waits_for_block():
+            blocks = (replace(seed, block=each) for each in variations.usual_blocks(base))
+            self._play(blocks, duel.cost + share / 2, 2)
         # Few people change an instruction or two for no effect.
         for bout in self._richest_first()[: self.changes[0].is_patch]:
             with self._no_longer_than(bout.base.trial):
-                self._play(self._wandering(), duel.cost + share)
+                self._play(self._wandering(), duel.cost + 3 * share)
+        self._pursue()
 
     def run(self, seed: Guess, doubted: bool, brief: bool) -> None:
         """`doubted` says that a guard of the base is thought to be gone.

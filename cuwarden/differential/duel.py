@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -32,7 +33,9 @@ _LONGEST_TO_DECIDE = 500_000
 """Where that would be more than this, it gets `_LONGEST` to end in, and cannot be said to hang."""
 _SIDES = {f"{name}Dim.{axis}": (name, at) for name in ("block", "grid") for at, axis in enumerate("xyz")}
 _MOST_WAITS = 2
-"""How often a slow head is waited for. Each wait may cost more than all the other launches."""
+"""How often a slow head is waited for, with and without the steps to tell a hang.
+
+Each wait may cost more than all the other launches."""
 
 
 class Ending(Enum):
@@ -67,6 +70,11 @@ class Bout:
     @property
     def differs_in_vain(self) -> bool:
         return self.is_moot and self.ending is Ending.VOID and bool(self.mismatches)
+
+    @property
+    def is_lead(self) -> bool:
+        """It counts for nothing, but the head did not do what the base did."""
+        return self.ending is Ending.VOID and bool(self.head and (self.mismatches or self.head.trial.stop))
 
     @property
     def is_refused(self) -> bool:
@@ -152,7 +160,7 @@ class Duel:
         self.longest: int | None = None
         """The steps that the base may take."""
         self.takes_negatives = False
-        self._waits = 0
+        self._waits = Counter[bool]()
         self._same_arithmetic = base.wiring.arithmetic == head.wiring.arithmetic
         self.added: dict[str, Setting] = {}
         self.removed: dict[str, Setting] = {}
@@ -184,11 +192,13 @@ class Duel:
     def _is_likely(self, base: Attempt) -> bool:
         """Whether a host may make it. Negative sizes and huge floats only add coverage.
 
-        An offset may be negative if the base still stores, and with `takes_negatives` any number may. The base must
-        then stay within buffers that start at its pointers.
+        An offset or a shift may be negative if the base still stores, and with `takes_negatives` any number may.
+        The base must then stay within buffers that start at its pointers.
         """
         build, guess = self.base, base.guess
-        signed = set(Role) if self.takes_negatives else {Role.OFFSET} if base.trial.stored else set()
+        signed = (
+            set(Role) if self.takes_negatives else {Role.OFFSET, Role.SHIFT} if base.trial.stored else set()
+        )
         integers = (
             abs(number) if each.role in signed and not guess.margins else number
             for each in build.roles.fields
@@ -219,11 +229,12 @@ class Duel:
         head = self.head.search.attempt(guess, _SLOWER * steps)
         if not (patient and head.trial.stop and head.trial.stop.cause is Cause.STEP_LIMIT):
             return head, False
-        if self._waits >= _MOST_WAITS:
-            return head, False
-        self._waits += 1
         enough = _HANGS * (base.trial.sweeps + min(len(self.head.subject.code), _HANGS))
-        limit = enough if enough <= _LONGEST_TO_DECIDE else _LONGEST
+        decides = enough <= _LONGEST_TO_DECIDE
+        if self._waits[decides] >= _MOST_WAITS:
+            return head, False
+        self._waits[decides] += 1
+        limit = enough if decides else _LONGEST
         head = self.head.search.attempt(replace(guess, patience=_HANGS), limit)
         return head, head.trial.sweeps >= enough
 

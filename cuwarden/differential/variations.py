@@ -11,22 +11,23 @@ from dataclasses import replace
 import numpy as np
 
 from cuwarden.differential.build import Build
+from cuwarden.emulator.memory import LANES
 from cuwarden.isa.sass_groups import COMPARISONS, FETCHING_ATOMICS
+from cuwarden.launch.launch_file import Shape
 from cuwarden.launch.values import storage
-from cuwarden.sanitizer.guess import SIZES, ZEROS, Fill, Guess, fills_for
+from cuwarden.sanitizer.guess import SIZES, ZEROS, Fill, Guess
 from cuwarden.sanitizer.roles import Field, Role, Target
 
 _SMALL = (2, 3, 5, 4, 7, 6)
 _SIZES = (2, 3, 1, 4, 2, 3, 5, 8, 12, 17)
 _FLOATS = (0.375, -1.75, 2.5, 0.0625, 1.125, -0.625)
-_FLOAT_FILLS = (
+FLOAT_FILLS = (
     Fill("random", -0.001, 0.001),
     Fill("random", -100.0, 100.0),
     Fill("random", -4.0, -0.5),
     Fill("whole", -2, 3),
     Fill("random", 0.25, 8.0),
 )
-_FEW_VALUES = (Fill("random", 0, 2), Fill("random", 0, 12))
 _LARGEST_STRIDE = 1 << 19
 
 
@@ -36,7 +37,7 @@ def _with_roles(build: Build, guess: Guess, value: Callable[[Field, int], float]
     return guess.with_numbers({each.name: value(each, order) for order, each in enumerate(fields)})
 
 
-def _is_data(target: Target) -> bool:
+def is_data(target: Target) -> bool:
     return not (target.indexes_global or target.indexes_shared or target.holds_pointers)
 
 
@@ -46,20 +47,27 @@ def _with_floats(build: Build, guess: Guess, fill: Fill) -> Guess:
     return guess.with_fills({name: fill for name in floats if guess.fills.get(name) != ZEROS})
 
 
+def whole_range(target: Target) -> Fill:
+    limits = np.iinfo(target.dtype)
+    return Fill("random", int(limits.min), min(int(limits.max), (1 << 63) - 1))
+
+
 def _with_integers(build: Build, guess: Guess, wide: bool) -> Guess:
     """Over the whole of their type, or with many ties."""
     fills = {}
     for name, target in build.roles.targets.items():
-        if "int" in target.dtype and _is_data(target) and name not in guess.fills:
-            limits = np.iinfo(target.dtype)
-            low, high = (int(limits.min), int(limits.max)) if wide else (max(int(limits.min), -2), 3)
-            fills[name] = Fill("random", low, min(high, (1 << 63) - 1))
+        if "int" in target.dtype and is_data(target) and name not in guess.fills:
+            every = whole_range(target)
+            fills[name] = every if wide else Fill("random", max(every.low, -2), 3)
     return guess.with_fills(fills)
 
 
 def _with_operands(build: Build, guess: Guess, bits: int) -> Guess:
     """The integer arguments that are only computed with, such as masks and seeds, get up to so many random bits."""
-    pick, fields = random.Random(bits), (each for each in build.roles.fields if each.is_operand)
+    pick = random.Random(bits)
+    fields = (
+        each for each in build.roles.fields if each.is_operand or (each.is_integer and each.dtype == "uint8")
+    )
     return guess.with_numbers({each.name: pick.getrandbits(min(bits, 8 * each.size - 1)) for each in fields})
 
 
@@ -130,9 +138,9 @@ def aligned(build: Build, guess: Guess, seed: Guess) -> Guess:
 def briefly(build: Build, seed: Guess) -> Iterator[Guess]:
     """For a launch that reaches some more of the change."""
     yield _apart(build, unequal(build, seed), 1)
-    yield _with_integers(build, _with_floats(build, seed, _FLOAT_FILLS[1]), wide=True)
-    yield _with_integers(build, _with_floats(build, seed, _FLOAT_FILLS[3]), wide=False)
-    yield _with_floats(build, seed, _FLOAT_FILLS[0])
+    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[1]), wide=True)
+    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
+    yield _with_floats(build, seed, FLOAT_FILLS[0])
 
 
 def each_changed(build: Build, seed: Guess) -> Iterator[Guess]:
@@ -176,6 +184,12 @@ def _grids(build: Build, guess: Guess) -> Guess:
     return replace(guess, grid=build.guesser.assumption.grid or (x, y, z))
 
 
+def usual_blocks(build: Build) -> list[Shape]:
+    """For a kernel that asks for the size of its block. A reduction needs a power of two, and most need a warp."""
+    blocks = build.guesser.blocks if build.reads_block_size else ()
+    return [each for each in blocks if each[0] >= LANES and math.prod(each).bit_count() == 1]
+
+
 def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     """The most telling first."""
     number, fields = build.guesser.number, build.roles.fields
@@ -183,20 +197,20 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     flipped = seed.with_numbers({each.name: not number(each, seed) for each in flags})
     small = _grids(build, _small(build, flipped))
     yield unequal(build, seed)
-    yield _with_integers(build, _with_floats(build, flipped, _FLOAT_FILLS[0]), wide=True)
+    yield _with_integers(build, _with_floats(build, flipped, FLOAT_FILLS[0]), wide=True)
     yield small
-    yield _with_integers(build, _with_floats(build, seed, _FLOAT_FILLS[3]), wide=False)
+    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
     yield from (_with_operands(build, seed, bits) for bits in (31, 14))
     yield _with_roles(build, seed, lambda each, _: 4 * number(each, seed) + 3, Role.EXTENT)
-    yield replace(_with_floats(build, seed, _FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
-    yield _with_floats(build, seed, _FLOAT_FILLS[1])
-    yield _with_floats(build, _small(build, seed, 1, every=False), _FLOAT_FILLS[2])
+    yield replace(_with_floats(build, seed, FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
+    yield _with_floats(build, seed, FLOAT_FILLS[1])
+    yield _with_floats(build, _small(build, seed, 1, every=False), FLOAT_FILLS[2])
     yield _apart(build, unequal(build, _grids(build, _small(build, seed, 2))), 16)
     yield _with_roles(
         build, seed, lambda each, _: number(each, seed) + -number(each, seed) % 32, Role.EXTENT, Role.COUNT
     )
     yield _with_roles(build, seed, lambda *_: 1, Role.EXTENT, Role.COUNT)
-    yield _with_floats(build, unequal(build, flipped), _FLOAT_FILLS[4])
+    yield _with_floats(build, unequal(build, flipped), FLOAT_FILLS[4])
     yield _apart(build, seed, 1)
     for block in [each for each in build.guesser.blocks if each != seed.block][: build.reads_block_size]:
         yield replace(seed, block=block)
@@ -228,23 +242,6 @@ def scattered(build: Build, seed: Guess) -> Iterator[Guess]:
     for kept in itertools.cycle((0, 1, 0.5)) if fields else ():
         guess = seed.with_numbers({each.name: drawn(each, kept) for each in fields})
         yield _grids(build, guess) if pick.random() < 0.5 else guess
-
-
-def mutated(build: Build, guess: Guess, pick: random.Random) -> Guess:
-    """With one to three of its numbers and buffers changed at random."""
-    fields = [each for each in build.roles.fields if each.is_integer and each.size > 1]
-    targets = [each for each in build.roles.targets.values() if each.loaded]
-    for _ in range(pick.choice((1, 1, 2, 3))):
-        if fields and (not targets or pick.random() < 0.7):
-            field = pick.choice(fields)
-            now = int(build.guesser.number(field, guess))
-            near = (now + 1, max(now - 1, 0), 2 * now, pick.randrange(70), 1 << pick.randrange(12))
-            guess = guess.with_numbers({field.name: pick.choice((*near, *range(4)))})
-        elif targets:
-            target = pick.choice(targets)
-            fills = (*fills_for(target), *(_FLOAT_FILLS if "float" in target.dtype else _FEW_VALUES))
-            guess = guess.with_fills({target.name: pick.choice(fills)})
-    return guess
 
 
 def at_limits(build: Build, seed: Guess, *, wider: bool, shared: bool) -> Iterator[Guess]:

@@ -64,6 +64,8 @@ def finding(kernel, rule):
         **dict.fromkeys(("large_operand", "large_offset", "lost_high_word", "takes_a_ticket"), "different"),
         **dict.fromkeys(("assertion_moved", "unsigned_offset", "told_its_block"), "same"),
         **dict.fromkeys(("shifted_left", "shape_in_memory", "marks_maxima"), "different"),
+        **dict.fromkeys(("in_large_blocks", "byte_weight", "sentinel"), "different"),
+        **dict.fromkeys(("signed_scale", "one_block_apart"), "different"),
         **dict.fromkeys(("unreached", "gained_and_broke", "only_for_a_negative_mode"), "untested"),
     }.items(),
 )
