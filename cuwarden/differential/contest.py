@@ -316,7 +316,6 @@ class Contest:
         for bout in self._richest_first()[: self.changes[0].is_patch]:
             with self._no_longer_than(bout.base.trial):
                 self._play(self._wandering(), duel.cost + 3 * share)
-        self._pursue()
 
     def run(self, seed: Guess, doubted: bool, brief: bool) -> None:
         """`doubted` says that a guard of the base is thought to be gone.
@@ -341,6 +340,8 @@ class Contest:
         self._reach_changes(0 if brief else least)
         if not brief or any(each.doubt for each in self.bouts):
             self._look_closer(seed, trial, doubted)
+        if not brief:
+            self._pursue()
         old, new = ((each.subject.static_end, each.subject.bound) for each in (base, head))
         wider = _widest(head.wiring) > _widest(base.wiring)
         self._play(variations.at_limits(base, seed, wider=wider, shared=old != new or doubted), 0, 2)

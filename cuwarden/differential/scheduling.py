@@ -111,5 +111,8 @@ def _work(cache: Cache | None, fixtures: Sequence[Fixture]) -> list[Evidence]:
 
 def examine_all(fixtures: Sequence[Fixture], settings: Settings) -> list[Evidence]:
     size = min(max(len(fixtures) // (2 * settings.jobs), 1 if settings.cache else 2), _MOST_IN_TASK)
-    groups = workers.batches(fixtures, lambda _: 1, size)
-    return workers.run_all(functools.partial(_work, settings.cache), groups, settings, "Running both builds")
+    # Full runs go first, so that no worker is left with one at the end.
+    order = sorted(range(len(fixtures)), key=lambda at: fixtures[at].terms.brief)
+    groups = workers.batches([fixtures[at] for at in order], lambda _: 1, size)
+    found = workers.run_all(functools.partial(_work, settings.cache), groups, settings, "Running both builds")
+    return [each for _, each in sorted(zip(order, found, strict=True), key=lambda pair: pair[0])]

@@ -79,7 +79,7 @@ class Region:
         self.name, self.space, self.base, self.size = name, space, base, size
         self.writable = space is not Space.CONSTANT
         self.stride = size + -size % 16
-        self.extend: Callable[[int], bytes | None] | None = None
+        self.extend: Callable[[int], Array | None] | None = None
         """For a buffer of unknown size: gives at least so many bytes of initial contents, or refuses."""
         self.reached = 0
         """The end of the furthest access."""
@@ -117,7 +117,7 @@ class Region:
         if contents is None:
             return False
         data = np.zeros(len(contents) + -len(contents) % 16, np.uint8)
-        data[: len(contents)] = np.frombuffer(contents, np.uint8)
+        data[: len(contents)] = contents
         data[: self.size] = self.data[: self.size]
         self.size, self.stride = len(contents), len(data)
         self._hold(data)

@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from cuwarden.emulator.memory import LANES, Cause
 from cuwarden.emulator.trace import Trace
-from cuwarden.launch.values import BadValueError, storage
+from cuwarden.launch.values import Array, BadValueError, storage
 from cuwarden.sanitizer.assumption import NOTHING, Assumption
 from cuwarden.sanitizer.constants import unset_constants
 from cuwarden.sanitizer.faults import Fault, Problem, Span
@@ -82,12 +84,12 @@ class Search:
         self._accused: list[Attempt] = []
         """Those for which no better launch was found."""
 
-    def _extend(self, name: str, end: int) -> bytes | None:
+    def _extend(self, name: str, end: int) -> Array | None:
         assert self._guess is not None
         size = storage(self.guesser.roles.targets[name].dtype).itemsize
         with contextlib.suppress(BadValueError):  # a rising fill has outgrown its type
             if end <= LARGEST_BUFFER:
-                return self.guesser.initial(name, self._guess, -(-end // size)).tobytes()
+                return self.guesser.initial(name, self._guess, -(-end // size)).view(np.uint8)
         return None
 
     def run(self, guess: Guess, sweeps: int, trace: Trace | None = None) -> Run:

@@ -24,8 +24,8 @@ from cuwarden.sanitizer.masks import OUTSIDE_MASK
 from cuwarden.sanitizer.races import Conflict, Reading, find_conflicts
 from cuwarden.sanitizer.subject import Subject
 
-Extender = Callable[[str, int], bytes | None]
-"""Gives a buffer's initial contents, of at least so many bytes."""
+Extender = Callable[[str, int], Array | None]
+"""Gives a buffer's initial contents as bytes, at least so many."""
 
 _MOST_DYNAMIC, _OVERRUN = 227 << 10, 8 << 10
 _SET_UP_COST, _CONFLICT_COST, _WORDS_PER_STEP, _LANES_PER_STEP = 60, 20, 200, 1024

@@ -118,6 +118,8 @@ class Guards:
 
     def samples(self, mask: int) -> tuple[int, ...]:
         """One test of each kind and source. A long kernel has thousands of tests, but few kinds."""
+        if not mask:
+            return ()
         if mask not in self._samples:
             lowest = (both & -both for each in self._kinds if (both := each & mask))
             self._samples[mask] = tuple(self._tests[bit.bit_length() - 1] for bit in lowest)

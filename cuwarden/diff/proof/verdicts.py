@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from cuwarden.cfg.calls import CallGraph
 from cuwarden.diff.proof import equivalence
@@ -234,9 +234,13 @@ def of_equal_bytes(base: Subject, head: Subject) -> Decision | None:
 def decide(base: Subject, head: Subject) -> Decision:
     shapes = base.shape, head.shape
     base.graph.forget()
-    if equivalence.congruent(*shapes):
+    # What differs in any order differs in this one too. The test that is likelier to settle it comes first.
+    in_any_order = cache(partial(equivalence.congruent, *shapes, ordered=False))
+    if (len(base.instructions) == len(head.instructions) or in_any_order()) and equivalence.congruent(
+        *shapes
+    ):
         return _of_equal_graphs(base, head)
-    if equivalence.congruent(base.shape, head.shape, ordered=False):
+    if in_any_order():
         if any(each.effect.space is Space.SHARED for each in base.kernel.events):
             graph = Graph()
             old, new = (replace(side, graph=graph, earlier=side.kernel) for side in (base, head))
