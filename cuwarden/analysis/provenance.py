@@ -7,7 +7,7 @@ For `y[blockIdx.x * n + threadIdx.x]`, the address's *origins* are `y`, `n` and 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 
 from cuwarden.analysis.flow import Flow
@@ -16,6 +16,7 @@ from cuwarden.ir.ops import BLOCK_AXES, LANE, MERGES, THREAD_AXES, Op, Parameter
 
 POSITIONS = frozenset({*THREAD_AXES, *BLOCK_AXES, LANE})
 _FROM_MEMORY = (Op.LOAD, Op.ATOMIC, Op.LOOKUP, Op.TENSOR, Op.CALL)
+_MOST_SWEEPS = 4
 _READS = (Op.LOAD, Op.ATOMIC)
 _KEEP_POINTERS = (*MERGES, Op.ADD, Op.EXTRACT, Op.WINDOW, Op.FIELD, Op.FILLED, Op.RESULT)
 
@@ -93,14 +94,18 @@ class Spread(Lattice[int]):
             mask |= facts[each]
         return mask
 
-    def sweep(self, facts: list[int]) -> None:
-        """`transfer` without a call for each node, since every changed kernel is swept several times."""
+    def sweep(self, facts: list[int], recurrences: Collection[int]) -> bool:
+        """Without a call for each node, a pass is so quick that a few cost less than the solver's list of users."""
         for node, mask in self._own.items():
             facts[node] = mask
         takes_from = self._takes_from
-        for node in self.flow.live:
-            for each in takes_from[node]:
-                facts[node] |= facts[each]
+        for _ in range(_MOST_SWEEPS):
+            for node in self.flow.live:
+                for each in takes_from[node]:
+                    facts[node] |= facts[each]
+            if all(self.transfer(node, facts) | facts[node] == facts[node] for node in recurrences):
+                return True
+        return False
 
     def join(self, one: int, other: int) -> int:
         return one | other

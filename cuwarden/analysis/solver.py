@@ -7,7 +7,7 @@ itself starts from `initial`, and is joined and widened until nothing changes.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from cuwarden.cfg import dataflow
@@ -46,11 +46,12 @@ class Lattice(ABC, Generic[Fact]):
     @abstractmethod
     def join(self, one: Fact, other: Fact) -> Fact: ...
 
-    def sweep(self, facts: list[Fact]) -> None:
-        """One pass over all that is live."""
+    def sweep(self, facts: list[Fact], recurrences: Collection[int]) -> bool:
+        """Passes over all that is live. Gives whether that has settled the merges that lead back to themselves."""
         transfer = self.transfer
         for node in self.flow.live:
             facts[node] = transfer(node, facts)
+        return not recurrences
 
     def widen(self, node: int, old: Fact, new: Fact) -> Fact:
         """A fact at least as large as `new` that can grow only a few more times. A finite lattice needs none."""
@@ -61,9 +62,8 @@ def solve(lattice: Lattice[Fact]) -> list[Fact]:
     """Indexed by node. Those that are not live keep `initial`."""
     flow, transfer = lattice.flow, lattice.transfer
     facts = [lattice.initial] * len(flow.graph)
-    lattice.sweep(facts)
     rounds = {node: 0 for node in flow.merges if max(lattice.depends_on(node), default=-1) >= node}
-    if not rounds:
+    if lattice.sweep(facts, rounds):
         return facts
     users: dict[int, list[int]] = {}
     for node in flow.live:

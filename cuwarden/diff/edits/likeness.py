@@ -42,10 +42,10 @@ class Likeness:
         if not depth or not ours or not theirs or most > 4:
             score = 0.3 + 0.3 * same_outline + 0.2 * same_origins
         else:
-            total, depth = 0.0, depth - 1
+            total, depth, exact = 0.0, depth - 1, [head.exact[each] for each in theirs]
             for one in ours:
-                best = 0.0
-                for other in theirs:
+                best = float(base.exact[one] in exact)
+                for other in () if best else theirs:
                     if (found := self.score(one, other, depth)) > best:
                         best = found
                 total += best
@@ -63,13 +63,17 @@ class Likeness:
         if len(ours) == len(theirs) == 1:
             return [(0, 0)]
         waiting: dict[int, list[int]] = defaultdict(list)
-        for at, node in reversed(list(enumerate(theirs))):
-            waiting[self._head.exact[node]].append(at)
-        pairs = [
-            (at, waiting[key].pop()) for at, node in enumerate(ours) if waiting[key := self._base.exact[node]]
-        ]
-        left = sorted(set(range(len(ours))) - {at for at, _ in pairs})
-        right = sorted(at for places in waiting.values() for at in places)
+        for at in reversed(range(len(theirs))):
+            waiting[self._head.exact[theirs[at]]].append(at)
+        pairs, left = [], []
+        for at, node in enumerate(ours):
+            if places := waiting.get(self._base.exact[node]):
+                pairs.append((at, places.pop()))
+            else:
+                left.append(at)
+        if not left:
+            return pairs
+        right = sorted(itertools.chain.from_iterable(waiting.values()))
         if len(left) * len(right) > _MOST_WEIGHED or len(left) == len(right) == 1:
             return pairs + list(zip(left, right, strict=False))
         scored = sorted(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
@@ -16,6 +17,8 @@ from cuwarden.ssa.kernel import Event, Site
 from cuwarden.ssa.shape import Shape
 
 _SHOWN = 8
+_LARGE = 50_000
+"""Nodes. Above this, fingerprints are kept as bytes, which take less memory than tuples and more time."""
 _UNORDERED = COMMUTATIVE | MERGES
 _LOAD, _PRIVATE, _REGION = Op.LOAD, Op.PRIVATE, Op.REGION
 
@@ -35,40 +38,43 @@ class Side(Facts):
         """Whether a value depends on what comes round a loop."""
         found, ops, operands = bytearray(len(self.graph)), self.graph.ops, self.graph.operands
         recurrences = self.flow.recurrences
-        for node in self.flow.live if recurrences else ():
-            found[node] = (
-                node in recurrences
-                or True in map(found.__getitem__, self.inputs[node])
-                or (ops[node] in EVENTS and found[operands[node][1]])
-            )
+        for node, inputs in self.inputs.items() if recurrences else ():
+            for each in inputs:
+                if found[each]:
+                    found[node] = True
+                    break
+            else:
+                found[node] = node in recurrences or (ops[node] in EVENTS and found[operands[node][1]])
         return found
 
     def _fingerprints(self, kind: str, label: Callable[[int], Hashable]) -> Sequence[int]:
         """A merge that leads back to itself counts first as any such merge, and then as what it starts from."""
         graph, inputs, recurrences = self.graph, self.inputs, self.flow.recurrences
         numbers = self._tables.pop(kind) if kind in self._tables else self._tables.setdefault(kind, {})
-        found, ops = array("i", [-1]) * len(graph), graph.ops
+        found, ops, looping = [-1] * len(graph), graph.ops, self.looping
+        number, operands, is_large = numbers.setdefault, graph.operands, len(graph) > _LARGE
 
         def sweep(nodes: Iterable[int]) -> None:
-            number, known, operands = numbers.setdefault, found.__getitem__, graph.operands
             for node in nodes:
-                op, parts = ops[node], [*map(known, inputs[node])]
+                op, parts = ops[node], []
+                for each in inputs[node]:
+                    parts.append(found[each])  # with two operands, a comprehension takes twice as long
                 if op in _UNORDERED:
                     parts.sort()
                 elif op in EVENTS:
                     parts.append(found[operands[node][1]])
-                parts.append(number(label(node), len(numbers)))
-                found[node] = number(array("i", parts).tobytes(), len(numbers))  # a tuple is larger
+                if is_large:
+                    parts.append(number(label(node), len(numbers)))
+                    found[node] = number(array("i", parts).tobytes(), len(numbers))
+                else:
+                    found[node] = number((label(node), *parts), len(numbers))
 
-        if not recurrences:
-            sweep(self.flow.live)
-            return found
-        sweep(node for node in self.flow.live if not self.looping[node])
+        sweep(itertools.filterfalse(looping.__getitem__, self.flow.live))
         for node in recurrences:
-            starts = sorted(found[each] for each in inputs[node] if not self.looping[each])
-            found[node] = numbers.setdefault(("recurrence", label(node), *starts), len(numbers))
-        sweep(node for node in self.flow.live if self.looping[node] and node not in recurrences)
-        return found
+            starts = sorted(found[each] for each in inputs[node] if not looping[each])
+            found[node] = number(("recurrence", label(node), *starts), len(numbers))
+        sweep([node for node in self.flow.live if looping[node] and node not in recurrences])
+        return array("i", found) if is_large else found
 
     @cached_property
     def exact(self) -> Sequence[int]:
