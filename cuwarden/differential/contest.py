@@ -260,6 +260,7 @@ class Contest:
         followed = set[int]()
         for _ in range(_MOST_LEADS):
             leads = [each for each in self.bouts if each.is_lead and id(each) not in followed]
+            leads = [each for each in leads if not each.head_refuses] if self.refused else leads
             if not leads:
                 return
             lead = min(leads, key=lambda each: (len(each.base.trial.faults), each.base.trial.sweeps))

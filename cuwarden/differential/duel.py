@@ -78,8 +78,12 @@ class Bout:
 
     @property
     def is_refused(self) -> bool:
-        """Whether the head traps, or needs more alignment."""
-        stop = self.head.trial.stop if self.head and self.ending is Ending.FAULTED else None
+        return self.ending is Ending.FAULTED and self.head_refuses
+
+    @property
+    def head_refuses(self) -> bool:
+        """Whether it traps, or needs more alignment."""
+        stop = self.head and self.head.trial.stop
         return stop is not None and stop.cause in (Cause.TRAP, Cause.MISALIGNED)
 
     @property

@@ -124,7 +124,11 @@ def _shortfall(contest: Contest, recompiled: bool) -> str | None:
     if doubt and all(each.base.trial.faults for each in agreeing):
         return doubt
     unended = [
-        each.doubt for each in contest.bouts if each.doubt and each.head and not each.head.trial.finished
+        each.doubt
+        for each in contest.bouts
+        if each.doubt
+        and each.head
+        and not (each.head.trial.finished or (contest.refused and each.head_refuses))
     ]
     if len(unended) > len(agreeing):
         return unended[0]

@@ -180,6 +180,15 @@ def test_a_new_assertion_hides_no_changed_result(kernels):
     assert raised(kernels["asserts_and_breaks"], "warning") >= on_runs
 
 
+def test_a_new_assertion_in_a_kernel_that_races_under_most_guesses_names_no_other_edit(kernels):
+    rules = {each.rule: each.severity for each in kernels["scatter_asserts"].findings if not each.amount}
+    assert {rule for rule in rules if rules[rule] != "note"} == {
+        "precondition-narrowed",
+        "runtime-call-added",
+    }
+    assert "operation-changed" not in rules
+
+
 def test_an_added_argument_that_restates_the_block_is_held_to_it(kernels):
     assert kernels["told_its_block"].results.reason.endswith("= blockDim.x")
     assert {each.rule for each in kernels["told_its_block"].findings} == {"signature-changed"}

@@ -226,7 +226,9 @@ class Naming:
         )
         if names[0] == Operation.ADD and is_same_sum:
             return Candidate(Change.OPERATION, edits.SignChanged(*self._values(at)), is_float and change.even)
-        if not respelled:
+        # Among integers that a compiler has regrouped, an unrelated instruction may be the first to give a value.
+        opcodes = {site.instruction.opcode for side in change.alignment.sites(difference) for site in side}
+        if not respelled or (len(opcodes) > 1 and not (is_float or change.same_work)):
             return Candidate(Change.UNCLEAR, edits.OtherValue(mnemonics))
         return Candidate(Change.OPERATION, respelled, is_float and self._comparable)
 
