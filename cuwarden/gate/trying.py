@@ -62,7 +62,7 @@ def _recompiled(base: Side, head: Side) -> bool:
 
 
 def _patch(base: Side, head: Side) -> Hashable:
-    """Where only a few words of a cubin's kernel differ, their opcodes."""
+    """Where only a few words of a cubin's kernel differ, how they do."""
     codes = []
     for side in (base, head):
         module = opened(side.image, None)
@@ -72,8 +72,8 @@ def _patch(base: Side, head: Side) -> Hashable:
         codes.append(
             [int.from_bytes(data[at : at + word.SIZE], "little") for at in range(0, len(data), word.SIZE)]
         )
-    differing = [old for old, new in zip(*codes, strict=False) if old != new]
-    return frozenset(map(word.opcode, differing)) if len(differing) <= _FEW_WORDS else None
+    differing = [word.kind_of_change(old, new) for old, new in zip(*codes, strict=False) if old != new]
+    return frozenset(differing) if len(differing) <= _FEW_WORDS else None
 
 
 def _size(side: Side) -> int:

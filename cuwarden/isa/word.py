@@ -36,6 +36,9 @@ _BRANCH_LAYOUT = frozenset({BRA, BRA_UNIFORM, BRX, BRXU, CALL_REL, CALL_REL_REGI
 PC_RELATIVE = _BRANCH_LAYOUT | WARPSYNC | {RET, BSSY, LEPC_RELATIVE}
 """Opcodes that may hold a distance from the next instruction. `displacement_fields` says if one does."""
 
+_OPERANDS = ((12, 3), (15, 1), (16, 8), (24, 8), (32, 32), (64, 8))
+"""The guard, its negation, the destination and three sources, as first bit and width."""
+_MODIFIERS = 72
 _ACCESS_BYTES = (1, 1, 2, 2, 4, 8, 16, 16)
 
 
@@ -61,6 +64,13 @@ def register_a(word: int) -> int:
 
 def register_b(word: int) -> int:
     return bits(word, 32, 8)
+
+
+def kind_of_change(old: int, new: int) -> tuple[int, ...]:
+    """Both opcodes, the modifiers that turned, and which of the guard and the operands differ."""
+    turned = old ^ new
+    operands = (bool(bits(turned, *each)) for each in _OPERANDS)
+    return opcode(old), opcode(new), bits(turned, _MODIFIERS, SCHEDULE_SHIFT - _MODIFIERS), *operands
 
 
 def is_uniform_form(word: int) -> bool:

@@ -247,6 +247,17 @@ def test_the_effort_goes_to_some_instances_unless_the_gate_needs_all(kernels):
     assert compared("instance*", fail_on="results").outcomes == {"different": 6}
 
 
+def test_another_edit_to_one_instance_of_many_is_run():
+    source = """template <int N> __global__ void many(int* x, int n) {
+      int v = x[threadIdx.x + N];
+      if (N == 4 ? %s : %s) x[threadIdx.x + 1024] = v;
+    }""" + "".join(f"template __global__ void many<{each}>(int*, int);" for each in range(1, 13))
+    tests = ("v < n", "v < n"), ("v <= n", "v < (unsigned)n")
+    result = cuwarden.compare(*(nvidia.cubin(source % each, "sm_80") for each in tests), effort="low")
+    run = [each.demangled for each in result.kernels if each.results.launches]
+    assert (len(run), sum("many<4>" in each for each in run)) == (2, 1)
+
+
 @pytest.mark.parametrize(("kernel", "passes"), [("summed_b*", True), ("ties*", False), ("unreached*", False)])
 def test_the_gate_on_results(kernel, passes):
     assert compared(kernel).passed
