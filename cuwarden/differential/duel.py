@@ -83,7 +83,7 @@ class Bout:
     @property
     def head_refuses(self) -> bool:
         """Whether it traps, or needs more alignment."""
-        stop = self.head and self.head.trial.stop
+        stop = self.head.trial.stop if self.head else None
         return stop is not None and stop.cause in (Cause.TRAP, Cause.MISALIGNED)
 
     @property

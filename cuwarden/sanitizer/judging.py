@@ -268,7 +268,9 @@ class Judge:
     def badness(self, attempt: Attempt) -> tuple[int, ...]:
         bound = self._subject.bound
         unstated = bool(attempt.faults) and bound is not None and bound != math.prod(attempt.guess.block)
-        return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds)
+        # Rows that run into each other are likelier to come from a guessed size than a missing barrier is.
+        overlaps = any(each.is_collision and each.span is Span.GRID for each in attempt.faults)
+        return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds), overlaps
 
     def excuses(self, other: Attempt, fault: Fault, faulty: Attempt) -> bool:
         # One that was cut short has got past a fatal fault only if it made the trips that led to it.

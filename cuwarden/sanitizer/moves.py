@@ -65,6 +65,17 @@ class Moves:
             {each.name: guess.block[axis] * guess.grid[axis] for each, axis in bounds if axis is not None}
         )
 
+    def _row_for_each_block(self, guess: Guess, sizes: Sequence[Field]) -> Guess:
+        """As for `x[blockIdx.x * n + threadIdx.x]`. All is small, so that a product of several sizes still fits."""
+        alike = (each for each in self._guesser.blocks if each[1:] == guess.block[1:] and each[0] > LANES)
+        block = min(alike, default=guess.block)
+        others = (
+            each for each in self._roles.fields if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1
+        )
+        strides = (each for each in self._roles.fields if each.role is Role.STRIDE)
+        rows = (*strides, *(each for each in sizes if each.role is not Role.OFFSET))
+        return replace(self._all(self._all(guess, others, 4), rows, math.prod(block)), block=block)
+
     def linked(self, attempt: Attempt) -> Guess:
         """Puts a pointer wherever the kernel loaded one."""
         guess, links = attempt.guess, dict(attempt.guess.links)
@@ -163,6 +174,10 @@ class Moves:
         strides = [each for each in near if each.role is Role.STRIDE]
         if strides and fault.space is Space.BUFFER:  # wide elements make rows run into each other
             yield self._all(guess, strides, _WIDE_STRIDE)
+        for overlap in [each for each in attempt.faults if each.span is Span.GRID and each.is_overlap][:1]:
+            rows = self._roles.integers(union(map(self._sites.address_inputs, overlap.sites)))
+            if any(each.role in (Role.EXTENT, Role.COUNT) for each in rows):
+                yield self._row_for_each_block(guess, rows)
         if fault.span is Span.GRID and not guesser.assumption.grid:
             yield from (
                 replace(guess, grid=grid)

@@ -138,6 +138,9 @@ EDITS = {
     "atomic_scope": Edit("[[atomicAdd|atomicAdd_block]](&y[q[i] ], a);", "fence-weakened"),
     "fence_widened": Edit("y[i] = a; [[__threadfence_block();|__threadfence();]] atomicExch(q, 1);"),
     "fences_rolled": Edit(f"{_SHRINK} for (int k = 0; k < 8; k++) {{ y[k * n + i] = a; __threadfence(); }}"),
+    "trap_before_barrier": Edit(
+        "[[|if (T == n) __trap();]] s[T] = x[i]; SYNC y[i] = s[255 - T];", quiet="barrier-moved"
+    ),
     "plain_update": Edit("[[atomicAdd(&y[q[i] ], x[i]);|y[q[i] ] += x[i];]]", "atomic-lost"),
     "one_of_two_atomics": Edit(
         "atomicAdd(&q[0], i); [[atomicMax(&q[1], i);|q[1] = max(q[1], i);]]", "atomic-lost"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from cuwarden.analysis.facts import memory_of
 from cuwarden.analysis.provenance import bits_of
+from cuwarden.cfg.blocks import ExitKind
 from cuwarden.cfg.dataflow import solve
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
@@ -220,7 +221,9 @@ def barrier_moved(change: CodeChange) -> Iterator[Hit]:
         ]
         for events, side, guards in zip((ours, theirs), change.sides, change.guards, strict=True)
     )
-    if len(new) > len(old) and change.same_toolchain:
+    # All that follows a new assertion depends on its test, but no thread that fails it goes on without the barrier.
+    traps = [sum(place.block.exit is ExitKind.TRAP for place in side.kernel.places) for side in change.sides]
+    if len(new) > len(old) and change.same_toolchain and traps[1] <= traps[0]:
         yield hit(
             seen.BarrierDiverges(),
             change.base.evidence(ours),
