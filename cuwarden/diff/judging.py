@@ -147,7 +147,6 @@ def _twin_key(pair: Pair, matching: Matching) -> Hashable:
     return *sides, None if matching is None else tuple(matching.items())
 
 
-@workers.collected_once()
 def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
     from cuwarden.program.sass_code import prefetch
 
@@ -175,6 +174,13 @@ def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matchin
         if judgement.verdict is Verdict.STRUCTURAL and not (judgement.findings or show):
             nameless[key] = judgement
     return found
+
+
+def _judge_task(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
+    """The garbage of a very long kernel is worth collecting as it goes."""
+    longest = max(side.summary.resources.instructions or 0 for pair, _ in tasks for side in pair)
+    with workers.collected_once() if longest < _SMALLEST_TASK else contextlib.nullcontext():
+        return _judge_batch(settings, show, tasks)
 
 
 def _disassemble_once(pairs: Sequence[Pair], settings: Settings, also_needed: Sequence[str]) -> None:
@@ -227,4 +233,4 @@ def judge_all(
         lambda task: weights[id(task[0])],
         size,
     )
-    return workers.run_all(partial(_judge_batch, settings.for_worker(), show), tasks, settings, _DOING)
+    return workers.run_all(partial(_judge_task, settings.for_worker(), show), tasks, settings, _DOING)

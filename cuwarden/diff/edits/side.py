@@ -51,8 +51,8 @@ class Side(Facts):
         """A merge that leads back to itself counts first as any such merge, and then as what it starts from."""
         graph, inputs, recurrences = self.graph, self.inputs, self.flow.recurrences
         numbers = self._tables.pop(kind) if kind in self._tables else self._tables.setdefault(kind, {})
-        found, ops, looping = [-1] * len(graph), graph.ops, self.looping
-        number, operands, is_large = numbers.setdefault, graph.operands, len(graph) > _LARGE
+        ops, operands, looping, is_large = graph.ops, graph.operands, self.looping, len(graph) > _LARGE
+        found, number = (array("i", [-1]) if is_large else [-1]) * len(graph), numbers.setdefault
 
         def sweep(nodes: Iterable[int]) -> None:
             for node in nodes:
@@ -74,7 +74,7 @@ class Side(Facts):
             starts = sorted(found[each] for each in inputs[node] if not looping[each])
             found[node] = number(("recurrence", label(node), *starts), len(numbers))
         sweep([node for node in self.flow.live if looping[node] and node not in recurrences])
-        return array("i", found) if is_large else found
+        return found
 
     @cached_property
     def exact(self) -> Sequence[int]:
