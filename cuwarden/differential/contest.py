@@ -242,7 +242,7 @@ class Contest:
                 novel += [bout] * (not observed(bout.base).outcomes <= seen)
                 seen |= observed(bout.base).outcomes
             parents = [*self._richest_first()[:_PARENTS], *novel[-_PARENTS // 2 :]]
-            for bout in wanderer.random.choices(parents, k=_PER_ROUND):
+            for bout in wanderer.random.choices(parents, k=_PER_ROUND) if parents else ():
                 yield wanderer.moved(bout.base.guess)
 
     def _near(self, disputed: Bout) -> Iterator[Guess]:
