@@ -123,6 +123,10 @@ def fills_for(target: Target) -> list[Fill]:
     )
 
 
+def largest_float(dtype: str) -> float:
+    return 65_504.0 if dtype == "float16" else math.inf
+
+
 def _contents(name: str, dtype: str, fill: Fill, size: int) -> Array:
     return launch_file.filled(fill.table(), dtype, size, name)
 
@@ -195,8 +199,10 @@ class Guesser:
                 value += -value % 16
         if each.name in self.bounds:
             value = self.bounds[each.name].nearest(value)
-        if "int" not in each.dtype:
-            return bool(value) if each.dtype == "bool" else value
+        if each.dtype == "bool":
+            return bool(value)
+        if "float" in each.dtype:
+            return max(min(value, largest_float(each.dtype)), -largest_float(each.dtype))
         half = 1 << 8 * each.size - 1
         return int(value) % (2 * half) if each.dtype[0] == "u" else (int(value) + half) % (2 * half) - half
 

@@ -12,7 +12,7 @@ from cuwarden.analysis.uses import union
 from cuwarden.launch.values import storage
 from cuwarden.sanitizer.batch import ALIGNED, Batch
 from cuwarden.sanitizer.forecast import LIKELY, Forecast, Goal
-from cuwarden.sanitizer.guess import Guess, Guesser
+from cuwarden.sanitizer.guess import Guess, Guesser, largest_float
 from cuwarden.sanitizer.judging import Attempt
 from cuwarden.sanitizer.roles import Field, Role
 
@@ -196,6 +196,7 @@ class Steering:
         moved = (now + np.concatenate([gaps, -gaps])[:, None] + (-1, 0, 1)).ravel()
         if field.role is Role.FLOAT:
             found = np.concatenate([moved, _FLOATS, [origin[column], now + 64, now - 64]])
+            found = found.clip(-largest_float(field.dtype), largest_float(field.dtype))
         else:
             others = [origin[column], now + 1, 2 * now, 4 * now + 3, now + -now % 16, -1]
             found = np.floor(np.concatenate([moved[moved >= 0], _SIZES, others]))

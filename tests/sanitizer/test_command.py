@@ -285,3 +285,15 @@ def test_a_launch_that_stopped_at_a_fault_is_freed_without_a_collection():
         assert not any(each() for each in emulators)
     finally:
         gc.enable()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_half_argument_is_tried_only_with_values_that_fit():
+    source = """#include <cuda_fp16.h>
+    __global__ void limited(__half* x, __half limit) {
+      if (__hgt(limit, __float2half(60000.f)))
+        for (int k = 0; k < 20; ++k) x[threadIdx.x + 256 * k] = __float2half(k);
+      else x[threadIdx.x] = __hmul(x[threadIdx.x], limit);
+    }"""
+    (kernel,) = cuwarden.sanitize(nvidia.cubin(source, "sm_80")).kernels
+    assert (kernel.outcome, kernel.coverage > 0.95) == ("clean", True)
