@@ -123,8 +123,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
     parser.add_argument("what", choices=["build", "12", "O1", "mutants"])
     parser.add_argument("--kernels", type=int, default=500)
-    parser.add_argument("--mutants", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=11, help="the engine was tuned on seeds 1 to 10")
+    parser.add_argument("--mutants", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=13, help="the engine was tuned on seeds 1 to 12")
     options = parser.parse_args()
     built = builds(options.kernels, options.seed)
     if options.what == "mutants":

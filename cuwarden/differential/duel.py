@@ -104,6 +104,11 @@ class Bout:
         )
 
     @property
+    def has_unordered_accesses(self) -> bool:
+        """Whether the base has some, although they did no harm in its own order."""
+        return self.ending is Ending.DIFFERENT and bool(self.base.trial.conflicts)
+
+    @property
     def reshaped(self) -> bool:
         ours, theirs = self.base.guess, (self.head or self.base).guess
         return (ours.grid, ours.block) != (theirs.grid, theirs.block)

@@ -162,6 +162,9 @@ def _outcome(contest: Contest, terms: Terms, errors: list[Sighting]) -> tuple[Ag
         )
     if accusation and terms.recompiled and accusation.shows_unset_registers and not errors:
         return Agreement.UNTESTED, "the builds differ where the source leaves a value undefined", []
+    # Another compiler may order accesses differently, and nothing in the source says which order is right.
+    if accusation and terms.recompiled and accusation.has_unordered_accesses and not errors:
+        return Agreement.UNTESTED, "the builds differ, but on a launch whose threads meet with no order", []
     shown = [
         sightings.accusation(contest, each)
         for each in (accusation, contest.refused)
