@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from cuwarden.analysis.flow import Flow
 from cuwarden.analysis.provenance import bits_of
+from cuwarden.cfg.blocks import ExitKind
 from cuwarden.cfg.dataflow import solve
+from cuwarden.cfg.dominators import DominatorTree
 from cuwarden.cfg.walks import reachable
 from cuwarden.ir.graph import Graph
 from cuwarden.ir.ops import COMPARISONS, Op
@@ -16,6 +18,8 @@ from cuwarden.ssa.kernel import Event
 
 Literal = tuple[int, bool]
 """A condition's node, and whether it holds."""
+Choices = dict[int, list[tuple[int, bool]]]
+"""For each block, the choices that it directly depends on: their blocks, and whether they are taken."""
 
 _NOT, _AND = Op.NOT, Op.AND
 
@@ -40,12 +44,25 @@ class Control:
         self._numbered: list[Literal] = []
 
     @cached_property
-    def choices(self) -> dict[int, list[tuple[int, bool]]]:
-        """For each block, the choices that it directly depends on: their blocks, and whether they are taken."""
-        found: dict[int, list[tuple[int, bool]]] = {}
+    def choices(self) -> Choices:
+        return self._choices(
+            {name: cfg.post_dominators for name, cfg in self._kernel.calls.functions.items()}
+        )
+
+    @cached_property
+    def choices_without_traps(self) -> Choices:
+        """As if no thread trapped, so that what follows `if (bad) __trap()` does not depend on that test."""
+        trees = {}
+        for name, cfg in self._kernel.calls.functions.items():
+            ways_out = [block.id for block in cfg.blocks if block.exit and block.exit is not ExitKind.TRAP]
+            trees[name] = DominatorTree([block.predecessors for block in cfg.blocks], ways_out)
+        return self._choices(trees)
+
+    def _choices(self, post_dominators: Mapping[str, DominatorTree]) -> Choices:
+        found: Choices = {}
         for number in self._kernel.conditions:
             cfg, block = self._kernel.places[number]
-            tree, first = cfg.post_dominators, number - block.id
+            tree, first = post_dominators[cfg.name], number - block.id
             meeting = tree.immediate(block.id)
             for successor in block.successors:
                 taken = cfg.blocks[successor].first != block.offsets.stop

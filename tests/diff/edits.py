@@ -141,6 +141,12 @@ EDITS = {
     "trap_before_barrier": Edit(
         "[[|if (T == n) __trap();]] s[T] = x[i]; SYNC y[i] = s[255 - T];", quiet="barrier-moved"
     ),
+    "assertion_before_barrier": Edit(
+        "[[|assert(T < n || x[T] > 0);]] y[i] = a; if (m) SYNC q[i] = 1;", quiet="barrier-moved"
+    ),
+    "trap_and_split_barrier": Edit(
+        "[[|if (T == n) __trap();]] y[i] = a; [[|if (T < m)]] SYNC q[i] = 1;", "barrier-moved"
+    ),
     "plain_update": Edit("[[atomicAdd(&y[q[i] ], x[i]);|y[q[i] ] += x[i];]]", "atomic-lost"),
     "one_of_two_atomics": Edit(
         "atomicAdd(&q[0], i); [[atomicMax(&q[1], i);|q[1] = max(q[1], i);]]", "atomic-lost"
@@ -350,6 +356,9 @@ EDITS = {
     "row_tested_elsewhere": Edit(
         "[[long|int]] r = ([[long|int]])blockIdx.x * 768 + T; y[r] = a; if (r < n) q[T] = 1;",
         "index-narrowed",
+    ),
+    "row_tested_from_below": Edit(
+        "[[long|int]] r = ([[long|int]])blockIdx.x * 768 + T; if (r >= n) y[r] = a;", "index-narrowed"
     ),
     "maximum_spelled_out": Edit(
         "double u = ((double*)y)[i], v = ((double*)q)[i]; ((double*)y)[i] = [[fmax(u, v)|u > v ? u : v]];",

@@ -206,7 +206,7 @@ def test_a_kernel_that_reads_another_buffer_has_lost_no_sum(kernels):
     assert not raised(kernels["out_of_place"], "error")
 
 
-@pytest.mark.parametrize("name", ["gained_a_gain", "gained_a_bias"])
+@pytest.mark.parametrize("name", ["gained_a_gain", "gained_a_bias", "gained_a_neighbour"])
 def test_a_new_buffer_that_takes_no_place_in_the_sum_excuses_no_loss(kernels, name):
     assert "accumulation-lost" in raised(kernels[name], "error")
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
+from cuwarden.analysis.control import Choices
 from cuwarden.analysis.provenance import bits_of
 from cuwarden.cfg.dataflow import solve
 from cuwarden.cfg.flow import TransferKind
@@ -19,12 +20,12 @@ _CONNECTIVES = MERGES | {Op.NOT, Op.AND, Op.XOR, Op.SELECT}
 _NO_TESTS = (Op.CONSTANT, Op.UNDEFINED)
 
 
-def _by_block(side: Side, parts: Callable[[int], int]) -> list[int]:
+def _by_block(side: Side, choices: Choices, parts: Callable[[int], int]) -> list[int]:
     """For each block, the masks that `parts` gives for all the conditions that have a say in whether it runs."""
     kernel = side.kernel
     needs: dict[int, list[tuple[int, int]]] = {
-        block: [(chooser, parts(kernel.conditions[chooser][0])) for chooser, _ in choices]
-        for block, choices in side.control.choices.items()
+        block: [(chooser, parts(kernel.conditions[chooser][0])) for chooser, _ in own]
+        for block, own in choices.items()
     }
     for event in side.events_of(Op.CALL):
         transfer = kernel.places[event.block].block.transfer
@@ -60,7 +61,11 @@ class Tested:
     @cached_property
     def _by_block(self) -> list[int]:
         side = self._side  # the negation on a branch's condition is no live value, so it has no origins
-        return _by_block(side, lambda condition: side.origins[side.shape.plain_condition(condition)[0]])
+        return _by_block(
+            side,
+            side.control.choices,
+            lambda condition: side.origins[side.shape.plain_condition(condition)[0]],
+        )
 
     def always(self, events: Iterable[Event]) -> int:
         """The sources that are tested before each of them."""
@@ -98,7 +103,11 @@ class Guards:
 
     @cached_property
     def _by_block(self) -> list[int]:
-        return _by_block(self._side, self.parts)
+        return _by_block(self._side, self._side.control.choices, self.parts)
+
+    @cached_property
+    def _by_block_without_traps(self) -> list[int]:
+        return _by_block(self._side, self._side.control.choices_without_traps, self.parts)
 
     @cached_property
     def everything(self) -> int:
@@ -129,6 +138,10 @@ class Guards:
         """All the tests that have a say in whether it happens."""
         before, own = self._by_block[event.block], self.parts(event.guard)
         return before | own if own else before
+
+    def skipping(self, event: Event) -> int:
+        """The tests by which a thread may go on without it. One that fails an assertion goes nowhere."""
+        return self.of_event(event) and self._by_block_without_traps[event.block] | self.parts(event.guard)
 
     def arm_balance(self) -> dict[int, tuple[int, int]]:
         """By its fingerprint, each branch's test, and how many more instructions run where it holds than where not."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterator
 
 from cuwarden.analysis.facts import memory_of
 from cuwarden.analysis.provenance import bits_of
-from cuwarden.cfg.blocks import ExitKind
 from cuwarden.cfg.dataflow import solve
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
@@ -217,13 +216,11 @@ def barrier_moved(change: CodeChange) -> Iterator[Hit]:
         [
             event
             for event in events
-            if any(side.influences[node] & by_thread for node in guards.samples(guards.of_event(event)))
+            if any(side.influences[node] & by_thread for node in guards.samples(guards.skipping(event)))
         ]
         for events, side, guards in zip((ours, theirs), change.sides, change.guards, strict=True)
     )
-    # All that follows a new assertion depends on its test, but no thread that fails it goes on without the barrier.
-    traps = [sum(place.block.exit is ExitKind.TRAP for place in side.kernel.places) for side in change.sides]
-    if len(new) > len(old) and change.same_toolchain and traps[1] <= traps[0]:
+    if len(new) > len(old) and change.same_toolchain:
         yield hit(
             seen.BarrierDiverges(),
             change.base.evidence(ours),

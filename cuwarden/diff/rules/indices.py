@@ -84,9 +84,15 @@ def _is_bounded(change: CodeChange, event: Event, factors: tuple[int, ...], cons
         *guards.nodes(guards.of_event(event)),
         *reachable([event.address], side.value_inputs.__getitem__),
     )
+    required = side.control.required(event)
     for node in (each for each in deciding if graph.ops[each] is Op.LESS):
         bounds = [each for each in side.sources.named(side.origins[node]) if isinstance(each, Parameter)]
-        terms = (term for each in side.inputs[node] for term in sums.as_sum(graph, each).terms)
+        # A test that is known to go one way limits only its smaller side.
+        left, right = side.inputs[node]
+        smaller = (
+            [left] if (node, True) in required else [right] if (node, False) in required else [left, right]
+        )
+        terms = (term for each in smaller for term in sums.as_sum(graph, each).terms)
         is_scaled = any(side.origins[term] == factors[0] and factor == constant for term, factor in terms)
         if is_scaled and bounds and all(sizes.get(each.number) == 4 for each in bounds):
             return True

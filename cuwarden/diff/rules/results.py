@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from cuwarden.analysis.operations import Name, float_width, operation
 from cuwarden.analysis.provenance import DATA_BIT
@@ -17,6 +18,7 @@ from cuwarden.findings.finding import Severity
 from cuwarden.findings.observations import Fold
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
+from cuwarden.ir import sums
 from cuwarden.ir.ops import EVENTS, Op, Operation, Parameter
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
@@ -231,20 +233,35 @@ def _distinct_terms(side: Side, total: int) -> int:
     return len({max(filter(is_read, nodes), default=None) for nodes in slices} - {None})
 
 
+def _elements(side: Side, address: int) -> Hashable:
+    """What is added to a parameter, in units that do not depend on the element's size. None if that does not show."""
+    constant, terms = sums.as_sum(side.graph, address)
+    index = sorted(each for each in terms if side.graph.ops[each[0]] is not Op.PARAMETER)
+    if len(index) != len(terms) - 1:
+        return None
+    unit = math.gcd(constant, *(factor for _, factor in index)) or 1
+    return constant // unit, *((term, factor // unit) for term, factor in index)
+
+
+def _same_index(side: Side, one: int, other: int) -> bool:
+    """Of two addresses in different buffers. In a loop that steps its pointers, only their origins can be compared."""
+    origins = {side.origins[each] & ~side.pointers[each] for each in (one, other)}
+    return len(origins) == 1 and len({_elements(side, one), _elements(side, other)} - {None}) < 2
+
+
 def _in_new_buffers(change: CodeChange, store: Event) -> Iterator[int]:
     """The addresses at which the head reads a new argument's buffer with the index of one of its stores.
 
     When `x[i] += 1` becomes `y[i] = x[i] + 1`, the host may pass one buffer for both.
     """
     head, had = change.head, change.base.kernel.parameter_sizes
-
-    def index(event: Event) -> int:
-        return 0 if event.address is None else head.origins[event.address] & ~head.pointers[event.address]
-
     for kind, loads in head.accesses.items():
         pointers = head.sources.named(kind.pointers) if kind.op is Op.LOAD else ()
         if any(isinstance(each, Parameter) and each.number not in had for each in pointers):
-            yield from (each.address for each in loads if each.address and index(each) == index(store))
+            addresses = (each.address for each in loads if each.address)
+            yield from (
+                each for each in addresses if store.address and _same_index(head, each, store.address)
+            )
 
 
 def _lost_in_line(change: CodeChange) -> Iterator[Hit]:
