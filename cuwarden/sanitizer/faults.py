@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 
 from cuwarden.emulator.memory import Space
 from cuwarden.emulator.trace import Touch
@@ -43,7 +44,7 @@ class Party:
     touch: Touch | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Fault:
     problem: Problem
     parties: tuple[Party, ...]
@@ -58,7 +59,7 @@ class Fault:
     in_lockstep: bool = False
     """A race that cannot happen while a warp stays converged, where a lane overwrites what the warp has just read."""
 
-    @property
+    @cached_property
     def sites(self) -> frozenset[int]:
         return frozenset(each.site for each in self.parties)
 
@@ -72,7 +73,7 @@ class Fault:
         is_before = not 0 <= self.offset < 1 << 31  # a shared address wraps
         return self.problem is Problem.MISALIGNED or (self.problem is Problem.OUT_OF_BOUNDS and is_before)
 
-    @property
+    @cached_property
     def is_overlap(self) -> bool:
         """Two threads write to one place."""
         return self.problem is Problem.RACE and all(

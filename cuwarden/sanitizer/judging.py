@@ -29,6 +29,8 @@ _OF_ONE_ACCESS = (Problem.OUT_OF_BOUNDS, Problem.UNINITIALISED, Problem.MISALIGN
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
+    """An unrolled race gives hundreds of faults, and each is held against every attempt, so summaries are kept."""
+
     guess: Guess
     trial: Trial
     faults: tuple[Fault, ...]
@@ -44,6 +46,19 @@ class Attempt:
     @functools.cached_property
     def grossness(self) -> int:
         return max(map(_grossness, self.faults), default=0)
+
+    @functools.cached_property
+    def blocks_collide(self) -> bool:
+        return any(each.is_collision and each.span is Span.GRID for each in self.faults)
+
+    @functools.cached_property
+    def sites_by_fault(self) -> set[frozenset[int]]:
+        return {each.sites for each in self.faults}
+
+    @functools.cached_property
+    def suspect_sites(self) -> set[int]:
+        """Of all the trial's faults, preconditions too."""
+        return {site for each in self.trial.faults for site in each.sites}
 
     @property
     def is_tiny(self) -> bool:
@@ -93,6 +108,7 @@ class Judge:
         self._floats = [name for name, each in self._roles.targets.items() if "float" in each.dtype]
         self._constants = union(each.bits for each in constants)
         self._copies: dict[int, list[int]] = {}
+        self._lacking: dict[Attempt, bool] = {}
         self._has_barrier = self._sites.has(Op.BARRIER)
         self._work_alone = not self._sites.has(Op.BARRIER, Op.WARP, Op.TENSOR)
         self._fits_any_block = self._work_alone and not self._subject.bound
@@ -182,11 +198,13 @@ class Judge:
 
         A wrong block or wrong indices also make threads meet at one instruction, or within a warp.
         """
+        if faulty in self._lacking:
+            return self._lacking[faulty]
         fills = faulty.guess.fills
         indices = (
             name for name, each in self._roles.targets.items() if each.indexes_global and name in fills
         )
-        return (
+        self._lacking[faulty] = (
             self._has_barrier
             and self._subject.bound in (None, math.prod(faulty.guess.block))
             and all(fills[name].fill == "arange" for name in indices)
@@ -195,6 +213,7 @@ class Judge:
                 for each in faulty.faults
             )
         )
+        return self._lacking[faulty]
 
     def _alike(self, site: int, trial: Trial) -> list[int]:
         """The copies of an access that a launch ran. An unrolled loop has many, and short launches skip some."""
@@ -269,8 +288,7 @@ class Judge:
         bound = self._subject.bound
         unstated = bool(attempt.faults) and bound is not None and bound != math.prod(attempt.guess.block)
         # Rows that run into each other are likelier to come from a guessed size than a missing barrier is.
-        overlaps = any(each.is_collision and each.span is Span.GRID for each in attempt.faults)
-        return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds), overlaps
+        return bool(attempt.faults), unstated, attempt.grossness, len(attempt.kinds), attempt.blocks_collide
 
     def excuses(self, other: Attempt, fault: Fault, faulty: Attempt) -> bool:
         # One that was cut short has got past a fatal fault only if it made the trips that led to it.
@@ -291,6 +309,6 @@ class Judge:
             and not (self._is_guessed(fault) and (fault.is_overlap or fault.problem is not Problem.RACE))
         )
         if self._lacks_barrier(faulty):  # the accesses are still unordered, or race in another way
-            lucky |= any(each.sites in other.trial.conflicts for each in faulty.faults)
-            lucky |= any(each.sites & fault.sites for each in other.trial.faults)
+            lucky |= not faulty.sites_by_fault.isdisjoint(other.trial.conflicts)
+            lucky |= not fault.sites.isdisjoint(other.suspect_sites)
         return not lucky and self.comparable(fault, faulty, other)

@@ -151,9 +151,6 @@ class Search:
         excusing = (each for each in self.attempts if self.judge.excuses(each, fault, faulty))
         return min(excusing, key=self.judge.badness, default=None)
 
-    def _standing(self, attempt: Attempt) -> list[Fault]:
-        return [each for each in attempt.faults if not self.excuse(each, attempt)]
-
     def _acquitted(self, attempt: Attempt) -> Attempt:
         """The least faulty launch that could be found near this one."""
         start, excused = self.examiner.cost, True
@@ -317,18 +314,11 @@ class Search:
         faulty = sorted((each for each in self.attempts if each.faults and not each.odd), key=plausibility)
         best = None
         for attempt in faulty:
-            standing = self._standing(attempt)
-            if (
-                len(standing) == len(attempt.faults)
-                and not self._follows_shape(attempt)
-                and best
-                in (
-                    None,
-                    (self.judge.badness(attempt), attempt.guess.block),
-                )
-            ):
-                best = self.judge.badness(attempt), attempt.guess.block
-                for fault in standing:
+            rank = self.judge.badness(attempt), attempt.guess.block
+            excused = (self.excuse(each, attempt) for each in attempt.faults)
+            if best in (None, rank) and not (any(excused) or self._follows_shape(attempt)):
+                best = rank
+                for fault in attempt.faults:
                     found.setdefault(fault.key, (fault, attempt))
         return list(found.values()) or self._lasting_handovers(faulty)
 
