@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cuwarden.binaries import relocations
@@ -50,24 +51,28 @@ class _Reader:
         return self.data[start : min(self.at - 1, start + _LONGEST_NAME)].decode(errors="replace")
 
 
-def read_lines(cubin: Cubin) -> dict[int, Rows]:
+def read_lines(cubin: Cubin) -> Mapping[int, Rows]:
     """For each code section, the offsets from which a source line holds, in order."""
     index = cubin.by_name.get(".debug_line", 0)
-    reader = _Reader(cubin.contents(index))
-    places = {}
+    data, places = bytes(cubin.contents(index)), {}
     for relocation in cubin.relocations(index):
         symbol = cubin.symbols[relocation.symbol]
-        places[relocation.offset] = symbol.section, symbol.value + relocations.addend(relocation, reader.data)
-    rows: dict[int, Rows] = defaultdict(list)
+        places[relocation.offset] = symbol.section, symbol.value + relocations.addend(relocation, data)
     try:
-        while reader.at < len(reader.data):
-            _read_unit(reader, places, rows)
+        return _table(data, tuple(places.items()))
     except (IndexError, ValueError, ZeroDivisionError, struct.error):
         raise InputError(cubin.where, "damaged: the line table cannot be read") from None
+
+
+@functools.lru_cache(2)  # a pair of builds is opened anew for its declarations, its verdicts and its runs
+def _table(data: bytes, relocated: tuple[tuple[int, tuple[int, int]], ...]) -> Mapping[int, Rows]:
+    reader, places, rows = _Reader(data), dict(relocated), defaultdict[int, Rows](list)
+    while reader.at < len(data):
+        _read_unit(reader, places, rows)
     for section in rows.values():
         # An end of sequence sorts before a row that starts at the same offset.
         section.sort(key=lambda row: (row[0], row[1] is not None))
-    return rows
+    return dict(rows)
 
 
 def file_names(cubin: Cubin) -> Iterator[str]:

@@ -32,6 +32,7 @@ _MANY = 8
 _LARGEST_TASK, _MOST_AT_ONCE = 200_000, 120_000
 _SMALLEST_TASK = 15_000
 """In instructions. Each task starts the disassembler, which costs as much as analysing some 15,000."""
+_VERY_LONG = 15_000  # instructions
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +128,7 @@ def _prepare(subjects: Iterable[Subject]) -> None:
         importlib.import_module(name)
     for each in subjects:
         with contextlib.suppress(Exception):
-            _ = each.attributes, each.calls
+            _ = each.attributes
             _ = [(cfg.order, cfg.dominators, cfg.post_dominators) for cfg in each.calls.functions.values()]
 
 
@@ -179,20 +180,29 @@ def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matchin
 def _judge_task(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
     """The garbage of a very long kernel is worth collecting as it goes."""
     longest = max(side.summary.resources.instructions or 0 for pair, _ in tasks for side in pair)
-    with workers.collected_once() if longest < _SMALLEST_TASK else contextlib.nullcontext():
+    with workers.collected_once() if longest < _VERY_LONG else contextlib.nullcontext():
         return _judge_batch(settings, show, tasks)
 
 
-def _disassemble_once(pairs: Sequence[Pair], settings: Settings, also_needed: Sequence[str]) -> None:
+def _disassemble_once(
+    pairs: Sequence[Pair], settings: Settings, match: Callable[[Side], Matching], also_needed: Sequence[str]
+) -> None:
     """Workers then inherit the statements and the modules, which each would take a second to get for itself."""
     from cuwarden.program.sass_code import prefetch
 
-    sides = (side for pair in pairs if pair[0].body != pair[1].body for side in pair)
+    changed = [pair for pair in pairs if pair[0].body != pair[1].body]
+
+    def meanwhile() -> None:
+        for name in (*_NEEDED_NEXT, *also_needed):
+            importlib.import_module(name)
+        for _, head in changed:
+            match(head)
+
     if settings.progress:
         settings.progress(_DOING, 0, 1)
     with contextlib.suppress(InputError):  # it shows again when the pair is judged
-        codes = _codes(sides, partial(opened, cache=settings.cache))
-        prefetch(codes, meanwhile=lambda: [*map(importlib.import_module, (*_NEEDED_NEXT, *also_needed))])
+        sides = (side for pair in changed for side in pair)
+        prefetch(_codes(sides, partial(opened, cache=settings.cache)), meanwhile)
 
 
 def judge_all(
@@ -204,7 +214,8 @@ def judge_all(
 ) -> list[Judgement]:
     """`pairs` come grouped by architecture, so a task seldom needs more than one start of the disassembler.
 
-    `match` is asked with a pair's head. `also_needed` names modules to import while the disassembler starts.
+    `match` is asked with a pair's head, and should remember its answers. `also_needed` names modules to import
+    while the disassembler starts.
     """
     seen: set[Image] = set()
 
@@ -226,7 +237,7 @@ def judge_all(
     size = min(max(share, _SMALLEST_TASK), _LARGEST_TASK)
     is_whole = not any(side.too_large for pair in pairs for side in pair)
     if is_whole and workers.forks(settings) and _SMALLEST_TASK < sum(weights.values()) < _MOST_AT_ONCE:
-        _disassemble_once(pairs, settings, also_needed)
+        _disassemble_once(pairs, settings, match, also_needed)
         size //= 4
     tasks = workers.batches(
         [(pair, None if pair[0].body == pair[1].body else match(pair[1])) for pair in pairs],

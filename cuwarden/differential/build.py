@@ -56,6 +56,8 @@ class Build:
         self.search = Search(self.subject, effort, assumption, roles)
         self.guesser = self.search.guesser
         self.search.examiner.observe = self._observe
+        self.sensitivities: dict[Attempt, list[list[Mismatch]]] = {}
+        """What each flip of the inputs' last bits did to a launch, which is held against many of the other build's."""
         self._divisions = {site for site in wiring.operations if starts_division(wiring.statement(site))}
         self._trace: Trace | None = None
         self._outcomes: set[tuple[int, bool]] = set()
@@ -98,10 +100,14 @@ class Build:
         """Notes from now on how each comparison comes out, and whether each divisor is other than zero."""
 
         def watching(site: int, action: Action, file: str, row: int) -> Action:
+            both = {(site, False), (site, True)}
+
             def watched(threads: Threads) -> None:
                 action(threads)
                 if threads.trace is not self._trace:
                     self._trace, self._outcomes = threads.trace, set()
+                if both <= self._outcomes:
+                    return
                 result = threads.predicates[row] if file == "P" else threads.registers[row] != 0
                 held = np.count_nonzero(result & threads.mask)
                 self._outcomes |= {(site, bool(held)), (site, held == threads.lanes.bit_count())}

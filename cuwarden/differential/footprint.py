@@ -101,7 +101,7 @@ def _written(region: Region, accesses: list[Access], entry: int) -> Written:
         writers[access.places[:, None] // unit + np.arange(access.size // unit)] = (
             access.site - entry
         ) % _SITES + 1
-    units = np.flatnonzero(writers)
+    units = np.flatnonzero(writers != 0)  # several times as fast on truth values
     places = (units[:, None] * unit + np.arange(unit)).ravel().astype(np.int32)
     return Written(places, region.data[places], writers[units].repeat(unit) - 1)
 

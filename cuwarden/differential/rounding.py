@@ -119,7 +119,9 @@ def beyond_rounding(
             ]
             if sample == _SAMPLES or not any(each.dtype in _EPSILON and each.in_both.any() for each in left):
                 break
-            more = _moved(build, attempt, sample)
+            if len(known := build.sensitivities.setdefault(attempt, [])) == sample:
+                known.append(_moved(build, attempt, sample))
+            more = known[sample]
             moved += (
                 each for each in (map(_without_jumps, more) if same_arithmetic else more) if len(each.indices)
             )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from cuwarden.emulator.form import U32, Form, Function, Table, nothing
 from cuwarden.emulator.lanes import as_bits, lowest
 from cuwarden.emulator.memory import LANES
 from cuwarden.emulator.threads import Action, Threads
+from cuwarden.launch.values import Array
 
 _VOTES: dict[str, Function] = {
     "ANY": lambda ayes, _: ayes != 0,
@@ -25,28 +28,34 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
+@functools.lru_cache(64)  # most shuffles have constant operands
+def _partners(mode: str, operands: bytes, limits: bytes) -> tuple[Array, Array]:
+    """The lane that each reads, as PTX defines `shfl.sync`, and whether that was in range."""
+    b, c = (np.frombuffer(each, U32).astype(np.int64) for each in (operands, limits))
+    number = np.arange(len(b))
+    lane, b = number & 31, b & 31
+    segment = c >> 8 & 31
+    start = lane & segment
+    bound = start | c & 31 & ~segment
+    if mode == "IDX":
+        other = start | b & ~segment
+    else:
+        other = lane - b if mode == "UP" else lane + b if mode == "DOWN" else lane ^ b
+    valid = other >= bound if mode == "UP" else other <= bound
+    return number + (other - lane) * valid, valid
+
+
 def _shuffle(form: Form) -> Action:
-    """As PTX defines `shfl.sync`."""
     mode = form.needed("IDX", "UP", "DOWN", "BFLY")
     flag, out = form.predicate_out(), form.out()
     source, operand, limits = form.integer(), form.integer(), form.integer()
 
     def action(threads: Threads) -> None:
-        lane = threads.layout.lane
-        b, c = (operand(threads) & U32(31)).astype(np.int64), limits(threads).astype(np.int64)
-        segment = c >> 8 & 31
-        start = lane & segment
-        bound = start | c & 31 & ~segment
-        if mode == "IDX":
-            other = start | b & ~segment
-        else:
-            other = lane - b if mode == "UP" else lane + b if mode == "DOWN" else lane ^ b
-        valid = other >= bound if mode == "UP" else other <= bound
-        chosen = threads.layout.number + (other - lane) * valid
+        chosen, valid = _partners(mode, operand(threads).tobytes(), limits(threads).tobytes())
         values = source(threads)[chosen]
         if threads.trace:
             threads.warps_met(threads.lanes)
-            absent = threads.mask & ~threads.mask[chosen]
+            absent = threads.mask > threads.mask[chosen]
             if lanes := as_bits(absent):
                 pair = threads.first_lane + lowest(lanes), threads.first_lane + int(chosen[lowest(lanes)])
                 threads.trace.absent_sources.setdefault(threads.address, pair)

@@ -27,7 +27,12 @@ from cuwarden.launch.values import Array
 
 Kind = TypeVar("Kind")
 U32, U64 = np.uint32, np.uint64
-_TINY = {size: np.finfo(f"f{size}").tiny for size in (2, 4, 8)}
+_SUBNORMAL = {
+    size: (np.array(1, f"u{size}"), kind.tiny, (2 << kind.nmant) - 1)
+    for size in (2, 4, 8)
+    for kind in [np.finfo(f"f{size}")]
+}
+"""By a float's size: an unsigned one, the least normal number, and twice that number's bits less one."""
 _PREDICATE_KINDS = (RegisterKind.PREDICATE, RegisterKind.UNIFORM_PREDICATE)
 _NAN_BITS = re.compile(r"NAN\((0x[0-9a-f]+)\)")
 
@@ -372,8 +377,12 @@ def put(threads: Threads, row: int, value: Array) -> None:
 
 def flushed(value: Array) -> Array:
     """Subnormal numbers become zeros of the same sign."""
-    small = np.abs(value) < _TINY[value.itemsize]
-    return np.where(small, value * value.dtype.type(0), value) if np.count_nonzero(small) else value
+    one, tiny, least = _SUBNORMAL[value.itemsize]
+    bits = value.view(one.dtype)
+    sizes = bits + bits - one  # it drops the sign, and takes the zeros, which are common, to the top
+    if sizes.item(sizes.argmin()) >= least:
+        return value
+    return np.where(np.abs(value) < tiny, value * value.dtype.type(0), value)
 
 
 Semantics: TypeAlias = Callable[[Form], Action]

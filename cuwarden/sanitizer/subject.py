@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cuwarden.analysis.dependence import Dependence
 from cuwarden.analysis.facts import Facts
@@ -35,7 +35,7 @@ TRITON_HIDDEN = 2
 
 
 @functools.lru_cache(2)
-def _line_tables(program: Program) -> dict[int, lines.Rows]:
+def _line_tables(program: Program) -> Mapping[int, lines.Rows]:
     try:
         return lines.read_lines(program.cubin)
     except InputError:  # the code can still be run

@@ -10,6 +10,7 @@ from cuwarden.ir.graph import Graph
 from cuwarden.ir.ops import Op
 
 _MOST_FACTORS = 6
+_STEPS = (Op.FLOAT_MULTIPLY, Op.FLOAT_ADD, Op.FLOAT_NEGATE)
 
 
 @dataclass(slots=True)
@@ -29,15 +30,15 @@ def factors(graph: Graph, top: int) -> Product:
     while pending:
         node = pending.pop()
         op, operands, width = graph.ops[node], graph.operands[node], graph.bits(node)
-        is_float = sketches.takes_floats(graph, node) and width in (32, 64)
+        deep = len(product.others) + len(pending) + len(product.scalings) > _MOST_FACTORS
+        if deep or op not in _STEPS or width not in (32, 64):
+            product.others.append(node)
+            continue
         rest = [each for each in operands if graph.value(each) is None]
         values = [
-            sketches.float_value(graph.value(each) or 0, width)
-            for each in operands
-            if each not in rest and is_float
+            sketches.float_value(graph.value(each) or 0, width) for each in operands if each not in rest
         ]
-        deep = len(product.others) + len(pending) + len(product.scalings) > _MOST_FACTORS
-        if deep or not is_float or not all(map(math.isfinite, values)):
+        if not all(map(math.isfinite, values)):
             product.others.append(node)
         elif op is Op.FLOAT_NEGATE or (op is Op.FLOAT_ADD and values == [0.0]):
             product.constant *= -1 if op is Op.FLOAT_NEGATE else 1

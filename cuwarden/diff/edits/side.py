@@ -11,6 +11,7 @@ from cuwarden.analysis.facts import Facts
 from cuwarden.analysis.provenance import Sources, Spread, own_sources
 from cuwarden.analysis.solver import solve
 from cuwarden.cfg.components import cycles
+from cuwarden.cfg.walks import reachable
 from cuwarden.findings.finding import Evidence
 from cuwarden.ir.ops import COMMUTATIVE, EVENTS, MERGES, Op
 from cuwarden.ssa.kernel import Event, Site
@@ -113,8 +114,9 @@ class Side(Facts):
     @cached_property
     def cycles(self) -> list[set[int]]:
         """The sets of values that come round a loop together."""
-        looping = [node for node in self.flow.live if self.looping[node]] if self.flow.recurrences else []
-        return list(cycles(looping, self.value_inputs.__getitem__))
+        looping, inputs = self.looping, self.value_inputs
+        feeding = reachable(self.flow.recurrences, lambda node: filter(looping.__getitem__, inputs[node]))
+        return list(cycles(sorted(feeding), inputs.__getitem__))
 
     @cached_property
     def loaded_from(self) -> frozenset[int | None]:
