@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 
@@ -14,6 +15,7 @@ _HARMLESS = re.compile(
 )
 
 
+@functools.lru_cache(16)  # it is asked for every kernel of an image
 def _jit_options(options: str) -> str:
     return " ".join(each for each in options.split() if not _HARMLESS.fullmatch(each)) or "none"
 

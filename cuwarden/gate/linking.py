@@ -221,6 +221,8 @@ class LinkChanges:
     def doubt(self, base: Side, head: Side) -> str | None:
         """Why two kernels may differ although all that their own images hold is the same."""
         old, new = self._base.links(base), self._head.links(head)
+        if old is new is _NO_LINKS and not head.summary.imports:
+            return None
         overridden = self._base.is_overridden(base) or self._head.is_overridden(head)
         if overridden and old.digest != new.digest:
             return "it changed, and uses a name that another object also defines"

@@ -86,9 +86,8 @@ class ShortNames:
     """For the kernels of one report."""
 
     def __init__(self, kernels: Iterable[str]) -> None:
-        self._kin: dict[str, dict[str, str]] = defaultdict(dict)
-        for name in kernels:
-            self._kin[self._bare(name)][name] = _readable(name)
+        self._kernels = list(kernels)
+        self._kin: dict[str, dict[str, str]] = {}
         self._words: dict[str, dict[str, list[str]]] = {}
         self._alike: dict[tuple[str, int], dict[str, int]] = defaultdict(dict)
         self._shown: dict[tuple[str, int], dict[str, str]] = {}
@@ -141,7 +140,11 @@ class ShortNames:
 
     def __call__(self, name: str, width: int) -> str:
         bare = self._bare(name)
-        if name not in self._kin.get(bare, ()):
+        if bare not in self._kin:
+            # A library has thousands of kernels, and a report names few. A plain name is part of its mangled one.
+            likely = (each for each in self._kernels if bare in each or not bare.isidentifier())
+            self._kin[bare] = {each: _readable(each) for each in likely if self._bare(each) == bare}
+        if name not in self._kin[bare]:
             return clipped(shortened(_readable(name), width), width)
         if (bare, width) not in self._shown:
             fitted = self._by_words(bare, self._fitted(self._kin[bare], width), width)
