@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cuwarden.analysis.dependence import Read
+from cuwarden.analysis.provenance import bits_of
 from cuwarden.cfg.walks import reachable
 from cuwarden.differential.footprint import Footprint, Mismatch, footprint_of, mismatches
 from cuwarden.differential.wiring import Wiring, written_by
@@ -84,6 +86,27 @@ class Build:
         later = (each for merge in flow.recurrences for each in flow.inputs[merge] if each >= merge)
         added = reachable(later, lambda node: flow.inputs[node] if graph.ops[node] in _SUMMING else ())
         return any(of[node] & dependence.grid_sizes and not of[node] & dependence.varying for node in added)
+
+    @functools.cached_property
+    def row_starts(self) -> frozenset[str]:
+        """The tables from one entry of which to another a loop runs, as over a sparse row. Hosts keep them in order."""
+        sites = self.subject.sites
+        inputs, operations = sites.dependence.inputs, self.wiring.operations.items()
+        latches = [
+            sites.guard_inputs(site) for site, each in operations if each.targets and each.targets[0] <= site
+        ]
+
+        def loads(bits: int) -> int:
+            return len(
+                {each.node for each in map(inputs.__getitem__, bits_of(bits)) if isinstance(each, Read)}
+            )
+
+        tables = (
+            each for each in self.roles.targets.values() if each.indexes_global and not each.holds_sizes
+        )
+        return frozenset(
+            each.name for each in tables if any(loads(each.loaded & bits) == 2 for bits in latches)
+        )
 
     def reads(self, word: int, axis: int) -> bool:
         """Whether it reads a side of the block or the grid, which the driver keeps at `word`."""

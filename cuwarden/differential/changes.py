@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cuwarden.differential.wiring import Wiring
-from cuwarden.isa.model import Immediate
-from cuwarden.isa.sass_groups import COMPARISONS, CONVERGENCE, GLOBAL_STORES, ORDERING, SHARED_ACCESSES
+from cuwarden.isa.model import Immediate, Register
+from cuwarden.isa.sass_groups import (
+    CLAMPS,
+    COMPARISONS,
+    CONVERGENCE,
+    GLOBAL_STORES,
+    INTEGER_COMPARISONS,
+    ORDERING,
+    SHARED_ACCESSES,
+)
 from cuwarden.sanitizer.roles import Field
 
 _REGISTER = re.compile(r"\b(U?[RPB])\d+\b")
@@ -70,6 +79,27 @@ def _is_threshold(value: float) -> bool:
     return 1e-13 < abs(value) < 1e13 and abs(value) not in _LIBRARY_THRESHOLDS
 
 
+def _clamped_to(wiring: Wiring) -> set[float]:
+    return {value for site in wiring.sites_of(CLAMPS) for value in _constants(wiring, site)}
+
+
+def _non_finite(wiring: Wiring) -> set[float]:
+    """What its tests look for. `isnan(x)` is `|x| > inf` or unordered, and `x != x` compares a register with itself."""
+    found = set[float]()
+    for site in set(wiring.sites_of(COMPARISONS - INTEGER_COMPARISONS)) - wiring.helpers:
+        statement, infinities = wiring.statement(site), set(filter(math.isinf, _constants(wiring, site)))
+        (left, right), modifiers = statement.operands[-3:-1], set(statement.modifiers)
+        if (
+            left == right
+            or modifiers & {"NAN", "NUM"}
+            or (math.inf in infinities and modifiers & {"GTU", "LE"})
+        ):
+            found.add(math.nan)
+        elif infinities:
+            found |= {math.inf, -math.inf} if isinstance(left, Register) and left.absolute else infinities
+    return found
+
+
 @dataclass(frozen=True, slots=True)
 class Changes:
     """Of one build."""
@@ -79,10 +109,19 @@ class Changes:
     sites: frozenset[int]
     thresholds: Mapping[int, float]
     """By changed comparison, a constant that the other build does not test against."""
+    clamps: Sequence[float]
+    """The constants of minima and maxima that the other build has none of."""
+    non_finite: Sequence[float]
+    """The infinities, and NaN, that only this build tests for."""
     tests: frozenset[int]
     """The comparisons that changed, or whose operands did."""
     is_patch: bool
     """A few instructions differ, and all the others are the same and in the same places."""
+
+    @property
+    def has_own_constants(self) -> bool:
+        """Only data that are aimed at them can show what they do."""
+        return bool(self.thresholds or self.clamps or self.non_finite)
 
     def _copy_key(self, site: int) -> Hashable:
         line = self.wiring.subject.source(site)
@@ -157,6 +196,9 @@ def changes_between(
         }
         sites = frozenset((patched or changed)[side])
         tests = (sites | changed[side]).intersection(wirings[side].sites_of(COMPARISONS))
-        return Changes(wirings[side], texts[side], sites, thresholds, tests, bool(patched))
+        ours, theirs = wirings[side], wirings[1 - side]
+        clamps = sorted(filter(_is_threshold, _clamped_to(ours) - _clamped_to(theirs)))
+        non_finite = sorted(_non_finite(ours) - _non_finite(theirs), key=str)
+        return Changes(ours, texts[side], sites, thresholds, clamps, non_finite, tests, bool(patched))
 
     return of(0), of(1)

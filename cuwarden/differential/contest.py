@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from cuwarden.analysis.dividers import DIVISOR
 from cuwarden.analysis.uses import union
 from cuwarden.differential import settings, variations
+from cuwarden.differential.aims import aimed
 from cuwarden.differential.build import left_by, observed
 from cuwarden.differential.changes import changes_between
 from cuwarden.differential.duel import Bout, Duel, Ending, Setting
@@ -20,6 +21,7 @@ from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.memory import Cause
 from cuwarden.isa.sass_groups import GLOBAL_LOADS, GLOBAL_STORES, access_bytes
 from cuwarden.sanitizer.guess import Guess
+from cuwarden.sanitizer.roles import Role
 from cuwarden.sanitizer.trial import Trial
 
 
@@ -200,7 +202,7 @@ class Contest:
 
     def _richest_first(self) -> list[Bout]:
         """The launches on which the builds agree as they are, by how much of the change and of the base they run."""
-        agreeing = (each for each in self.bouts if each.agrees and not each.reshaped)
+        base, agreeing = self.duel.base, (each for each in self.bouts if each.agrees and not each.reshaped)
 
         def richness(bout: Bout) -> tuple[int, ...]:
             ran = [
@@ -208,7 +210,10 @@ class Contest:
                 for each in (bout.base, bout.head or bout.base)
             ]
             changed = sum(len(own & each.sites) for own, each in zip(ran, self.changes, strict=True))
-            return not (bout.base.odd or observed(bout.base).divides_by_zero), changed, len(ran[0])
+            is_plain = not (bout.base.odd or observed(bout.base).divides_by_zero)
+            offsets = (each for each in base.roles.fields if each.role is Role.OFFSET)
+            shifted = all(base.guesser.number(each, bout.base.guess) for each in offsets)
+            return is_plain, changed, len(ran[0]), shifted
 
         return sorted(agreeing, key=richness, reverse=True)
 
@@ -306,8 +311,8 @@ class Contest:
                 nearby = variations.briefly(base, richest.guess), variations.each_changed(base, richest.guess)
                 self._play(itertools.chain(*nearby), duel.cost + share / 2, least // 2)
         self._play(variations.with_negative_offsets(base, seed), duel.cost + share / 4, 2)
-        for changes in self.changes:
-            self._play(variations.around(base, seed, changes.thresholds.values()), duel.cost + share / 2, 2)
+        for guesses in aimed(base, duel.head, self.changes, seed):
+            self._play(guesses, duel.cost + share / 2, 3)
         for bout in [each for each in self.bouts if each.differs_by_zero][:2]:
             self._play(variations.resized(base, bout.base.guess), duel.cost + share / 2, least)
         if self._waits_for_block():
@@ -332,7 +337,7 @@ class Contest:
             self._play([taken], 0, 1)
             self._seed = seed = taken if self._judged(taken).agrees else seed
         trial = base.search.attempt(duel.for_base(seed)).trial
-        brief = brief and not doubted and not any(each.thresholds for each in self.changes)
+        brief = brief and not doubted and not any(each.has_own_constants for each in self.changes)
         with self._no_longer_than(trial):
             for varied in (variations.usual, variations.with_nulls) if trial.finished else ():
                 self._play(varied(base, seed), duel.cost + share, least)

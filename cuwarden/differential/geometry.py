@@ -118,6 +118,8 @@ class Geometry:
             yield from (way._replace(head_scale=each) for each in scales)
         else:
             yield from (way._replace(base_scale=each) for each in scales)
+        # Builds that take the elements in another order do equal parts, which say nothing of how much is left.
+        scales += [_along(axis, 8) for axis in axes] * (ours == theirs)
         yield from (way._replace(base_scale=each, head_scale=each) for each in scales)
 
     def _starts(self, bout: Bout) -> Iterator[Reshaping]:

@@ -226,6 +226,14 @@ def _data_decide_who_meets(build: Build) -> bool:
     return bool(union(map(sites.address_inputs, shared)) & union(indices))
 
 
+def _keeps_updates(duel: Duel) -> bool:
+    """Whether the head reads each buffer on which the base has atomics. Then only threads that meet can lose one."""
+    roles, events = duel.base.roles, duel.base.subject.sites.events.values()
+    updated = [roles.bases.get(each.node, 0) for each in events if each.op is Op.ATOMIC]
+    read = {name for name, each in duel.head.roles.targets.items() if each.loaded}
+    return all(updated) and all(each.name in read for each in roles.fields if each.bits & union(updated))
+
+
 def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     """`bouts` are those that the base ran cleanly. `agreed` says that no launch told the builds apart."""
     heads = [each.head for each in bouts if each.head]
@@ -242,5 +250,10 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     if agreed and not unordered and not indexed and _barriers_tested(duel, bouts):
         yield from ("barrier-removed", "barrier-moved")
     own_slots = any(not each.by_base.all() for bout in bouts for each in bout.mismatches)
-    if (agreed or own_slots) and not unordered and not indexed and _stores_tested(duel, bouts):
+    if (
+        (agreed or own_slots or _keeps_updates(duel))
+        and not unordered
+        and not indexed
+        and _stores_tested(duel, bouts)
+    ):
         yield "atomic-lost"

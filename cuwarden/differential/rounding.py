@@ -87,15 +87,18 @@ def _noise(mismatch: Mismatch, moved: Sequence[Mismatch]) -> Array:
     return noise
 
 
-def _beyond(mismatch: Mismatch, moved: Sequence[Mismatch], terms: float, margin: float) -> Mismatch:
+def _beyond(
+    mismatch: Mismatch, moved: Sequence[Mismatch], terms: float, margin: float, strict: bool
+) -> Mismatch:
     if mismatch.dtype not in _EPSILON:
         return mismatch
     old, dtype = np.abs(mismatch.old.astype(np.float64)), mismatch.dtype
     summing = min(_EPSILON[dtype], _EPSILON["float32"]) * (_MARGIN + math.sqrt(terms))
     allowed = _EPSILON[dtype] * old + _SMALLEST[dtype] + summing * np.maximum(old, mismatch.typical)
     close = _distance(mismatch) <= allowed + margin * _noise(mismatch, moved)
-    # Where the base itself overflows, these inputs are outside what it is for.
-    return mismatch.where(~(mismatch.in_both & (close | ~np.isfinite(old))))
+    # Where the base itself overflows, these inputs are outside what it is for, unless they were meant to do that.
+    excused = close & np.isfinite(old) if strict else close | ~np.isfinite(old)
+    return mismatch.where(~(mismatch.in_both & excused))
 
 
 def beyond_rounding(
@@ -112,10 +115,13 @@ def beyond_rounding(
         each.loaded and each.dtype in ("float16", "bfloat16") for each in build.roles.targets.values()
     )
     margin = _MARGIN / 2 if coarse else _MARGIN
+    strict = not all(math.isfinite(each) for fill in attempt.guess.fills.values() for each in fill.among)
     with np.errstate(all="ignore"):
         for sample in range(_SAMPLES + 1):
             left = [
-                each for each in (_beyond(each, moved, terms, margin) for each in found) if len(each.indices)
+                each
+                for each in (_beyond(each, moved, terms, margin, strict) for each in found)
+                if len(each.indices)
             ]
             if sample == _SAMPLES or not any(each.dtype in _EPSILON and each.in_both.any() for each in left):
                 break

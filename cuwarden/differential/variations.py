@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build
 from cuwarden.emulator.memory import LANES
+from cuwarden.ir.ops import Op
 from cuwarden.isa.sass_groups import COMPARISONS, FETCHING_ATOMICS
 from cuwarden.launch.launch_file import Shape
 from cuwarden.launch.values import storage
@@ -29,9 +31,10 @@ FLOAT_FILLS = (
     Fill("random", 0.25, 8.0),
 )
 _LARGEST_STRIDE = 1 << 19
+_SPACED, _UNORDERED = Fill("arange", step=3), Fill("random", 0, 256)
 
 
-def _with_roles(build: Build, guess: Guess, value: Callable[[Field, int], float], *roles: Role) -> Guess:
+def with_roles(build: Build, guess: Guess, value: Callable[[Field, int], float], *roles: Role) -> Guess:
     """`value` is given each field with its place among them."""
     fields = (each for each in build.roles.fields if each.role in roles and each.size > 1)
     return guess.with_numbers({each.name: value(each, order) for order, each in enumerate(fields)})
@@ -41,7 +44,7 @@ def is_data(target: Target) -> bool:
     return not (target.indexes_global or target.indexes_shared or target.holds_pointers)
 
 
-def _with_floats(build: Build, guess: Guess, fill: Fill) -> Guess:
+def with_floats(build: Build, guess: Guess, fill: Fill) -> Guess:
     """A buffer that must be zero for the launch to get so far stays so."""
     floats = (name for name, each in build.roles.targets.items() if "float" in each.dtype)
     return guess.with_fills({name: fill for name in floats if guess.fills.get(name) != ZEROS})
@@ -62,6 +65,28 @@ def _with_integers(build: Build, guess: Guess, wide: bool) -> Guess:
     return guess.with_fills(fills)
 
 
+def with_indices(build: Build, guess: Guess, unordered: Fill = _SPACED) -> Guess:
+    """With 0, 1, 2 and so on in `index`, `x[index[i]]` passes for `x[i]`.
+
+    A table that is compared with anything may hold the starts of rows, or be sorted, so it stays in order.
+    """
+    sites, fills = build.subject.sites, {}
+    tested = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.LESS, Op.EQUAL))
+    for name, target in build.roles.targets.items():
+        if build.guesser.fill(name, guess) == Fill("arange"):
+            fills[name] = _SPACED if target.loaded & tested else unordered
+    return guess.with_fills(fills)
+
+
+def _of_low_rank(build: Build, seed: Guess) -> Iterator[Guess]:
+    """For tensors whose shapes are in memory. With many dimensions, the outer indices never leave 0."""
+    targets = build.roles.targets
+    if any(each.holds_sizes for each in targets.values()):
+        indices = [name for name, each in targets.items() if each.indexes_global and not each.holds_sizes]
+        within = seed.with_fills(dict.fromkeys(indices, Fill("random", 0, SIZES[0].low)))
+        yield from (with_roles(build, within, lambda *_, rank=rank: rank, Role.COUNT) for rank in (2, 3))
+
+
 def _with_operands(build: Build, guess: Guess, bits: int) -> Guess:
     """The integer arguments that are only computed with, such as masks and seeds, get up to so many random bits."""
     pick = random.Random(bits)
@@ -79,11 +104,11 @@ def _small(build: Build, guess: Guess, turn: int = 0, *, every: bool = True) -> 
             return build.guesser.number(field, guess)
         return _SMALL[(order + turn) % (3 if order > 5 else len(_SMALL))]
 
-    return _with_roles(build, guess, size, Role.EXTENT, Role.COUNT)
+    return with_roles(build, guess, size, Role.EXTENT, Role.COUNT)
 
 
 def _apart(build: Build, guess: Guess, unit: int) -> Guess:
-    return _with_roles(
+    return with_roles(
         build, guess, lambda each, order: build.guesser.number(each, guess) + unit * (order + 1), Role.STRIDE
     )
 
@@ -103,8 +128,8 @@ def nested(build: Build, guess: Guess) -> Iterator[Guess]:
                         order // max(period, 1)
                     )
 
-                yield _with_roles(build, start, stride, Role.STRIDE)
-    yield _with_roles(
+                yield with_roles(build, start, stride, Role.STRIDE)
+    yield with_roles(
         build, _small(build, guess), lambda _, order: 16 * (2 * order + 1) * (3 * order + 7), Role.STRIDE
     )
 
@@ -120,8 +145,8 @@ def unequal(build: Build, guess: Guess) -> Guess:
         taken.add(value)
         return value
 
-    guess = _with_roles(build, guess, unlike, Role.EXTENT, Role.COUNT, Role.STRIDE, Role.OFFSET, Role.SHIFT)
-    return _with_roles(build, guess, lambda _, order: _FLOATS[order % len(_FLOATS)] + order // 6, Role.FLOAT)
+    guess = with_roles(build, guess, unlike, Role.EXTENT, Role.COUNT, Role.STRIDE, Role.OFFSET, Role.SHIFT)
+    return with_roles(build, guess, lambda _, order: _FLOATS[order % len(_FLOATS)] + order // 6, Role.FLOAT)
 
 
 def aligned(build: Build, guess: Guess, seed: Guess) -> Guess:
@@ -132,15 +157,16 @@ def aligned(build: Build, guess: Guess, seed: Guess) -> Guess:
         unit = math.gcd(old, 16)
         return new if unit < 4 else new * unit if new % unit and new < 16 else new + -new % unit
 
-    return _with_roles(build, guess, multiple, Role.EXTENT, Role.COUNT, Role.STRIDE, Role.OFFSET)
+    return with_roles(build, guess, multiple, Role.EXTENT, Role.COUNT, Role.STRIDE, Role.OFFSET)
 
 
 def briefly(build: Build, seed: Guess) -> Iterator[Guess]:
     """For a launch that reaches some more of the change."""
     yield _apart(build, unequal(build, seed), 1)
-    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[1]), wide=True)
-    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
-    yield _with_floats(build, seed, FLOAT_FILLS[0])
+    yield with_indices(build, seed)
+    yield _with_integers(build, with_floats(build, seed, FLOAT_FILLS[1]), wide=True)
+    yield _with_integers(build, with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
+    yield with_floats(build, seed, FLOAT_FILLS[0])
 
 
 def each_changed(build: Build, seed: Guess) -> Iterator[Guess]:
@@ -159,7 +185,8 @@ def resized(build: Build, seed: Guess) -> Iterator[Guess]:
 
 
 def with_nulls(build: Build, seed: Guess) -> Iterator[Guess]:
-    """Each pointer that the kernel compares with something, as null."""
+    """Each pointer that the kernel compares with something as null, and then all of them."""
+    optional = []
     for each in build.roles.fields:
         uses = (
             build.wiring.uses_of(build.subject.parameters[each.parameter][0] + each.offset)
@@ -167,7 +194,9 @@ def with_nulls(build: Build, seed: Guess) -> Iterator[Guess]:
             else ()
         )
         if any(distance == 0 and opcode in COMPARISONS for distance, opcode in uses):
-            yield seed.with_numbers({each.name: 0})
+            optional.append(each.name)
+    for names in (*zip(optional), optional):
+        yield seed.with_numbers(dict.fromkeys(names, 0))
 
 
 def with_negative_offsets(build: Build, seed: Guess) -> Iterator[Guess]:
@@ -177,7 +206,7 @@ def with_negative_offsets(build: Build, seed: Guess) -> Iterator[Guess]:
             yield replace(seed, margins={}).with_numbers({each.name: -3})
 
 
-def _grids(build: Build, guess: Guess) -> Guess:
+def with_grid(build: Build, guess: Guess) -> Guess:
     """Blocks may take their numbers from a counter, and read no index."""
     x, y, z = (side if read else 1 for side, read in zip((5, 3, 2), build.roles.block_axes, strict=True))
     x = 5 if build.wiring.sites_of(FETCHING_ATOMICS) else x
@@ -195,26 +224,30 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     number, fields = build.guesser.number, build.roles.fields
     flags = [each for each in fields if each.size == 1 and each.is_integer]
     flipped = seed.with_numbers({each.name: not number(each, seed) for each in flags})
-    small = _grids(build, _small(build, flipped))
+    small = with_grid(build, _small(build, flipped))
     yield unequal(build, seed)
-    yield _with_integers(build, _with_floats(build, flipped, FLOAT_FILLS[0]), wide=True)
+    yield _with_integers(build, with_floats(build, flipped, FLOAT_FILLS[0]), wide=True)
+    yield with_indices(build, seed)
     yield small
-    yield _with_integers(build, _with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
+    yield with_indices(build, small)
+    yield from _of_low_rank(build, seed)
+    yield with_indices(build, seed, _UNORDERED)
+    yield _with_integers(build, with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
     yield from (_with_operands(build, seed, bits) for bits in (31, 14))
-    yield _with_roles(build, seed, lambda each, _: 4 * number(each, seed) + 3, Role.EXTENT)
-    yield replace(_with_floats(build, seed, FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
-    yield _with_floats(build, seed, FLOAT_FILLS[1])
-    yield _with_floats(build, _small(build, seed, 1, every=False), FLOAT_FILLS[2])
-    yield _apart(build, unequal(build, _grids(build, _small(build, seed, 2))), 16)
-    yield _with_roles(
+    yield with_roles(build, seed, lambda each, _: 4 * number(each, seed) + 3, Role.EXTENT)
+    yield replace(with_floats(build, seed, FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
+    yield with_floats(build, seed, FLOAT_FILLS[1])
+    yield with_floats(build, _small(build, seed, 1, every=False), FLOAT_FILLS[2])
+    yield _apart(build, unequal(build, with_grid(build, _small(build, seed, 2))), 16)
+    yield with_roles(
         build, seed, lambda each, _: number(each, seed) + -number(each, seed) % 32, Role.EXTENT, Role.COUNT
     )
-    yield _with_roles(build, seed, lambda *_: 1, Role.EXTENT, Role.COUNT)
-    yield _with_floats(build, unequal(build, flipped), FLOAT_FILLS[4])
+    yield with_roles(build, seed, lambda *_: 1, Role.EXTENT, Role.COUNT)
+    yield with_floats(build, unequal(build, flipped), FLOAT_FILLS[4])
     yield _apart(build, seed, 1)
     for block in [each for each in build.guesser.blocks if each != seed.block][: build.reads_block_size]:
         yield replace(seed, block=block)
-    yield _with_floats(build, seed, ZEROS)
+    yield with_floats(build, seed, ZEROS)
     yield from (seed.with_numbers({each.name: not number(each, seed)}) for each in flags)
     tables = [name for name, each in build.roles.targets.items() if each.holds_sizes]
     for start in [small.with_fills(dict.fromkeys(tables, each)) for each in SIZES[: 3 if tables else 1]]:
@@ -241,7 +274,7 @@ def scattered(build: Build, seed: Guess) -> Iterator[Guess]:
     fields = [each for each in build.roles.fields if each.role not in (Role.POINTER, Role.UNUSED)]
     for kept in itertools.cycle((0, 1, 0.5)) if fields else ():
         guess = seed.with_numbers({each.name: drawn(each, kept) for each in fields})
-        yield _grids(build, guess) if pick.random() < 0.5 else guess
+        yield with_grid(build, guess) if pick.random() < 0.5 else guess
 
 
 def at_limits(build: Build, seed: Guess, *, wider: bool, shared: bool) -> Iterator[Guess]:
@@ -256,26 +289,3 @@ def at_limits(build: Build, seed: Guess, *, wider: bool, shared: bool) -> Iterat
         yield seed.with_numbers(
             {name: storage(each.dtype).itemsize for name, each in build.roles.targets.items()}
         )
-
-
-def around(build: Build, seed: Guess, thresholds: Iterable[float]) -> Iterator[Guess]:
-    """With arguments, then data, at the constants that a changed comparison tests."""
-    for value in dict.fromkeys(thresholds):
-        is_float = isinstance(value, float)
-        fills = {}
-        for name, target in build.roles.targets.items():
-            if is_float and "float" in target.dtype and (abs(value) < 3e4 or "16" not in target.dtype):
-                fills[name] = (
-                    Fill("whole", value - 2, value + 3)
-                    if abs(value) > 4 and not value % 1
-                    else Fill("random", -2 * abs(value), 2 * abs(value))
-                )
-            elif not is_float and "int" in target.dtype:
-                limits = np.iinfo(target.dtype)
-                if limits.min <= value - 2 and value + 3 <= limits.max:
-                    fills[name] = Fill("random", value - 2, value + 3)
-        yield seed.with_fills(fills)
-        for each in build.roles.fields:
-            if (each.role is Role.FLOAT and each.size > 2) if is_float else each.is_integer and each.size > 1:
-                steps = (value, value * 1.5) if is_float else (value + 1, value)
-                yield from (seed.with_numbers({each.name: step}) for step in steps)

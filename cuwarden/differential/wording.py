@@ -18,7 +18,7 @@ from cuwarden.differential.rules.runs import BANK_CONFLICTS, COALESCING
 from cuwarden.emulator.memory import Cause
 from cuwarden.isa.sass_groups import is_constant
 from cuwarden.launch.values import storage
-from cuwarden.sanitizer.guess import Guess
+from cuwarden.sanitizer.guess import Fill, Guess
 from cuwarden.sanitizer.outcome import Bug
 from cuwarden.sanitizer.roles import Role
 from cuwarden.sanitizer.subject import Subject
@@ -79,17 +79,22 @@ def bug_at(
     )
 
 
+def _data(fill: Fill) -> str:
+    if fill.among:
+        return "with some " + " and ".join(f"{each:g}" for each in fill.among)
+    return {
+        "random": f"from {fill.low:g} to {fill.high:g}",
+        "whole": f"whole numbers from {fill.low:g} to {fill.high - 1:g}",
+        "arange": f"{'rising' if fill.step > 0 else 'falling'} by {abs(fill.step):g}",
+        "zeros": "zeros",
+    }[fill.fill]
+
+
 def _unusual_data(build: Build, guess: Guess) -> Iterator[str]:
     usual, groups = Guess(guess.block, guess.grid), dict[str, list[str]]()
     for name, target in build.roles.targets.items():
         if target.loaded and (fill := build.guesser.fill(name, guess)) != build.guesser.fill(name, usual):
-            kind = {
-                "random": f"from {fill.low:g} to {fill.high:g}",
-                "whole": f"whole numbers from {fill.low:g} to {fill.high - 1:g}",
-            }
-            groups.setdefault(kind.get(fill.fill, "zeros" if fill.fill == "zeros" else "rising"), []).append(
-                name
-            )
+            groups.setdefault(_data(fill), []).append(name)
     return (f"{' and '.join(names) if len(names) < 3 else 'data'} {kind}" for kind, names in groups.items())
 
 

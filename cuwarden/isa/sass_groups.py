@@ -32,6 +32,8 @@ PLAIN_SHARED_LOADS = frozenset(("LD", "LDS"))
 ASYNC_COPIES = frozenset(("LDGSTS",))
 MATRIX_ACCESSES = frozenset(("LDSM", "STSM"))
 SPECIAL_READS = frozenset(("S2R", "S2UR"))
+CLAMPS = frozenset(("FMNMX", "HMNMX2", "IMNMX", "VIMNMX"))
+TO_WHOLE_NUMBERS = frozenset(("F2I", "FRND"))
 INTEGER_COMPARISONS = frozenset(("ISETP", "UISETP"))
 BROADCASTS = frozenset(("R2UR", "REDUX", "CREDUX"))
 """They give a whole warp one value."""

@@ -25,8 +25,9 @@ MAX_THREADS = 1024
 _GRID_LIMITS = ((1 << 31) - 1, 65535, 65535)
 _BLOCK_LIMITS = (MAX_THREADS, MAX_THREADS, 64)
 _MAX_ELEMENTS = 1 << 34
+_MAX_STEP = 1 << 24
 _MAX_STACK = 512 << 10
-_BUFFER_KEYS = ("dtype", "size", "fill", "values", "file", "low", "high", "step", "start")
+_BUFFER_KEYS = ("dtype", "size", "fill", "values", "file", "low", "high", "step", "start", "among")
 _FILLS = ("zeros", "random", "whole", "arange")
 
 
@@ -116,6 +117,8 @@ def _buffer(given: object, name: str, seed: int, folder: Path) -> Buffer:
         raise BadValueError(f"it has both {sources[0]} and {sources[1]}; keep one")
     if table.keys() & {"low", "high"} and table.get("fill") not in ("random", "whole"):
         raise BadValueError('low and high need fill = "random"')
+    if "among" in table and "fill" not in table:
+        raise BadValueError('among needs a fill, such as "random"')
     if table.keys() & {"step", "start"} and table.get("fill") != "arange":
         raise BadValueError('step and start need fill = "arange"')
     loaded = _array_file(table["file"], folder) if "file" in table else None
@@ -168,13 +171,26 @@ def _array_file(name: object, folder: Path) -> Array:
 
 def filled(table: Mapping[str, Any], dtype: str, size: int, name: str, seed: int = 0) -> Array:
     """A longer buffer starts as a shorter one does. Each name has its own stream of random numbers."""
+    stream = seed, zlib.crc32(name.encode())
+    elements = _regular(table, dtype, size, stream)
+    if "among" in table:
+        if not isinstance(table["among"], list) or not table["among"]:
+            raise BadValueError("among must be a list of numbers, such as [-1] or [inf, nan]")
+        chosen = elements[stream[1] % 3 :: 3]
+        chosen[:] = np.resize(values.converted(table["among"], dtype), len(chosen))
+    return elements
+
+
+def _regular(table: Mapping[str, Any], dtype: str, size: int, stream: tuple[int, int]) -> Array:
     fill = table.get("fill", "zeros")
     if fill not in _FILLS:
         raise unknown("fill", fill, _FILLS)
     if fill == "zeros":
         return np.zeros(size, values.storage(dtype))
     if fill == "arange":
-        step = whole(table.get("step", 1), "step", 1, 1 << 24)
+        step = table.get("step", 1)
+        if not ("float" in dtype and isinstance(step, float) and abs(step) <= _MAX_STEP):
+            step = whole(step, "step", -_MAX_STEP, _MAX_STEP)
         start = whole(table.get("start", 0), "start", -_MAX_ELEMENTS, _MAX_ELEMENTS)
         values.converted([max(size - 1 - start, 0) * step], dtype)
         return values.stored(np.arange(-start, size - start).clip(0) * step, dtype)
@@ -184,7 +200,7 @@ def filled(table: Mapping[str, Any], dtype: str, size: int, name: str, seed: int
     values.converted([low, high - 1 if type(high) is int else high], dtype)
     if not (low < high and math.isfinite(high - low)):
         raise BadValueError(f"low is {low} and high is {high}; expected a finite range from low up to high")
-    random = np.random.default_rng((seed, zlib.crc32(name.encode())))
+    random = np.random.default_rng(stream)
     if is_float:
         numbers = random.uniform(low, high, size)
         return values.stored(np.floor(numbers) if fill == "whole" else numbers, dtype)

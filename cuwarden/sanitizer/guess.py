@@ -34,8 +34,9 @@ class Fill(NamedTuple):
     fill: str
     low: float = 0
     high: float = 0
-    step: int = 1
+    step: float = 1
     start: int = 0
+    among: tuple[float, ...] = ()
 
     @property
     def is_extreme(self) -> bool:
@@ -44,13 +45,18 @@ class Fill(NamedTuple):
             isinstance(self.high, float) and self.high != 0 and not 1 / _EXTREME < abs(self.high) < _EXTREME
         )
 
+    @property
+    def is_in_order(self) -> bool:
+        return self.high - self.low <= 1 and not self.among
+
     def table(self) -> dict[str, Any]:
         bounds = {"low": self.low, "high": self.high} if self.fill in ("random", "whole") else {}
         return {
             "fill": self.fill,
             **bounds,
-            **({"step": self.step} if self.step > 1 else {}),
+            **({"step": self.step} if self.step != 1 else {}),
             **({"start": self.start} if self.start else {}),
+            **({"among": list(self.among)} if self.among else {}),
         }
 
 

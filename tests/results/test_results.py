@@ -211,6 +211,16 @@ def test_a_new_buffer_that_takes_no_place_in_the_sum_excuses_no_loss(kernels, na
     assert "accumulation-lost" in raised(kernels[name], "error")
 
 
+@pytest.mark.parametrize("name", ["tables_merged", "stored_once", "masked_otherwise", "own_update"])
+def test_a_deliberate_change_of_results_is_no_error(kernels, name):
+    assert not kernels[name].results.outcome.holds
+    assert not raised(kernels[name], "error")
+
+
+def test_an_atomic_sum_that_is_now_overwritten_is_an_error(kernels):
+    assert "atomic-lost" in raised(kernels["own_update_lost"], "error")
+
+
 def test_a_new_instance_is_blocked_only_for_faults_that_the_old_ones_lack(kernels):
     race = finding(kernels["inherits<128>"], "data-race")
     assert (race.severity, "inherits<64> has it too" in race.message) == ("warning", True)

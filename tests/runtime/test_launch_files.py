@@ -1,6 +1,7 @@
 """Launch files, and their arguments against a kernel's parameters."""
 
 import io
+import math
 import struct
 
 import numpy as np
@@ -75,6 +76,10 @@ def test_every_way_to_save_it_reads_the_same(run, encoding, newline):
         ('"float32"', "[]", "unknown dtype []"),
         ('"arange"', '"ones"', "unknown fill 'ones'"),
         ("size = 4", "size = 0", "size is 0"),
+        ('fill = "arange"', "among = [1]", "among needs a fill"),
+        ('"arange"', '"arange"\namong = 1', "among must be a list of numbers"),
+        ('"arange"', '"arange"\namong = ["nan"]', "'nan' is not a value of type float32"),
+        ('"arange"', '"arange"\nstep = nan', "step is nan"),
         ("size = 4", "values = [1]", "both fill and values"),
         ('fill = "arange"', "values = [1, 2]", "it has 2 values; expected 4"),
         ('fill = "arange"', 'values = [1, 2, 3, "4"]', "'4' is not a value of type float32"),
@@ -128,6 +133,19 @@ def test_every_form_of_argument_and_global_arrives():
     assert result.buffers["x"].tolist() == [18, 36, -6, 72]
     assert result.buffers["out"].tolist() == [-7, 2.5, -6, 6, 1.5, 0.25, 2**40, 1, -3]
     assert result.globals["_ZN6tuning4gainE"] == struct.pack("<f", 2)
+
+
+def test_a_fill_can_fall_and_hold_odd_values():
+    def filled(**table):
+        document = {
+            "buffers": {"x": {"dtype": "float32", "size": 9, **table}},
+            "launch": [{"kernel": "k", "grid": 1}],
+        }
+        return read_launch(document).buffers["x"].initial
+
+    assert filled(fill="arange", step=-0.5).tolist() == [-0.5 * each for each in range(9)]
+    plain, mixed = filled(fill="random"), filled(fill="random", among=[math.inf, -7])
+    assert mixed[mixed != plain].tolist() == [math.inf, -7, math.inf]
 
 
 def test_a_random_fill_depends_on_the_seed_and_the_name_alone():

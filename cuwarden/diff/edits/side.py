@@ -126,7 +126,13 @@ class Side(Facts):
         return self.kernel.loop_depth(place.block)
 
     def looping_test(self, origins: int) -> bool:
-        """Whether some test in a loop depends on all of these."""
+        """Whether some test in a loop depends on all of these. A struct's 64-bit field counts as its low word."""
+        for node in self.flow.by_op[Op.PARAMETER]:
+            low = self.graph.details[node]
+            if self.graph.bits(node) == 64 and (
+                high := low._replace(offset=low.offset + 4)
+            ) in self.sources.named(origins):
+                origins = origins & ~self.sources.bit(high) | self.sources.bit(low)
         tests = (node for node, site in self.kernel.conditions.values() if self.loop_depth(site))
         return any(self.origins[self.shape.plain_condition(node)[0]] & origins == origins for node in tests)
 

@@ -21,6 +21,7 @@ from cuwarden.findings.finding import Severity
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
 from cuwarden.ir import sums
+from cuwarden.ir.graph import Graph
 from cuwarden.ir.ops import ACCESSES, COMPARISONS, LANE, Op, Parameter
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
@@ -79,6 +80,12 @@ def _distinct(events: list[Event]) -> list[Event]:
     return [*{(each.block, each.guard): each for each in reversed(events)}.values()][::-1]
 
 
+def _may_be_alike(graph: Graph, one: int, other: int) -> bool:
+    """Of two tests. One that is not lifted, as on halves, may be of any kind."""
+    ops = {graph.ops[one], graph.ops[other]}
+    return len(ops) == 1 or not ops <= COMPARISONS
+
+
 def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) -> Iterator[Loss]:
     """A test that guards every access of a kind, where the head has such an access that nothing like it guards.
 
@@ -108,11 +115,7 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
             if not (missing := origins & ~covered):
                 continue
             # A test against another bound is a changed guard, and an index clamped to the bound needs none.
-            kinds = (
-                base.graph.ops[test],
-                *(head.graph.ops[each] for each in nodes if head.graph.ops[each] not in COMPARISONS),
-            )
-            fresh = {head.influences[each] for each in nodes if head.graph.ops[each] in kinds} - known
+            fresh = {head.influences[each] for each in nodes if _may_be_alike(base.graph, test, each)} - known
             replaced = any(
                 each & origins or (_uniform(base, each) and _uniform(base, origins)) for each in fresh
             )
@@ -201,12 +204,17 @@ def _is_within_reach(change: CodeChange, test: int, old: Event) -> bool:
 
 
 def _retired(change: CodeChange, test: int) -> bool:
-    """A flag that left the signature has been fixed, as by a template argument."""
-    base = change.base
-    gone = any(
-        isinstance(each, Parameter) and each.number < 0 for each in base.sources.named(base.origins[test])
-    )
-    return gone and _uniform(base, base.origins[test])
+    """A flag that left the signature has been fixed, as by a template argument. A table that left has moved."""
+    base, origins = change.base, change.base.origins[test]
+
+    def has_left(sources: int) -> bool:
+        return any(isinstance(each, Parameter) and each.number < 0 for each in base.sources.named(sources))
+
+    if origins != DATA_BIT:
+        return has_left(origins) and _uniform(base, origins)
+    read = set(reachable([test], base.value_inputs.__getitem__))
+    tables = [base.kind_of(each).pointers for each in base.events_of(Op.LOAD) if each.node in read]
+    return bool(tables) and all(map(has_left, tables))
 
 
 def _holds(change: CodeChange, test: int, event: Event) -> bool:

@@ -1,0 +1,114 @@
+"""Edits that ordinary data and sizes hide, and refactors that the launches aimed at those must not accuse."""
+
+import re
+
+import numpy as np
+import pytest
+
+import cuwarden
+from tests import nvidia
+
+PRELUDE = """
+#include <cassert>
+#include <cuda_fp16.h>
+#define T threadIdx.x
+#define EACH int i = blockIdx.x * blockDim.x + T; if (i >= n) return;
+"""
+SIGNATURE = "(float* y, const float* x, const float* z, const int* p, int n)"
+_WARP = "for (int o = %s; o; o /= 2) v += __shfl_xor_sync(~0u, v, o);"
+
+BUGS = {
+    "lost_gather": "EACH y[i] = x[«p[i]¦i»];",
+    "lost_scatter": "EACH y[«p[i]¦i»] = x[i];",
+    "taken_for_contiguous": "EACH y[i] = x[«p[i / 4] * 4 + i % 4¦p[0] * 4 + i»];",
+    "taken_for_sorted": "EACH y[i] = x[«max(p[i], p[i + 1])¦p[i + 1]»];",
+    "short_index": "EACH y[i] = x[«¦(unsigned short)» p[i]];",
+    "padding_not_cleared": "EACH if (p[i] == -1) { «y[i] = 0;¦» return; } y[i] = x[p[i]];",
+    "other_ignored_label": "EACH y[i] = p[i] == «-100¦-200» ? 0 : x[p[i]];",
+    "nan_kept": "EACH y[i] = «isnan(x[i]) ? 0 :¦» x[i];",
+    "nan_cleared": "EACH y[i] = «¦isnan(x[i]) ? 0 :» x[i];",
+    "mask_not_tested": "EACH float v = x[i]; y[i] = «v == -INFINITY ? 0 :¦» v * 0.5f;",
+    "sign_of_zero": "EACH y[i] = «signbit(x[i])¦x[i] < 0» ? -1 : 1;",
+    "lost_clamp": "EACH y[i] = __half2float(«fminf(x[i], 65504.f)¦x[i]»);",
+    "capped_length": "float v = 0; for (int j = 0; j < «n¦min(n, 1000)»; j++) v += x[j]; y[T] = v;",
+    "ties_to_even": "EACH y[i] = «roundf¦rintf»(x[i]);",
+    "last_left_out": "float m = x[0]; for (int j = 1; j < «500¦499»; j++) m = fmaxf(m, x[j]); y[T] = m;",
+    "first_left_out": "float m = -9; for (int j = «0¦1»; j < 500; j++) m = fmaxf(m, x[j]); y[T] = m;",
+    "both_null": "EACH float v = 1; if (x) v *= x[i]; if (z) v += z[i]; «¦else if (!x) v = 0;» y[i] = v;",
+    "eight_warps_only": f"__shared__ float s[32]; float v = x[T]; {_WARP % 16} if (T % 32 == 0) s[T / 32] = v;"
+    f" __syncthreads(); v = T < blockDim.x / 32 ? s[T] : 0; {_WARP % '«16¦4»'} if (!T) y[0] = v;",
+    "eight_rows_only": "y[blockIdx.y * blockDim.x + T] = x[blockIdx.y «¦% 8»];",
+    "whole_tiles": "y[T] = x[T] * («(n + 127) / 128¦n / 128 + (n > 0)»);",
+}
+REFACTORS = {
+    "row_length": "EACH float v = 0; «for (int j = p[i]; j < p[i + 1]; j++) v += x[j];"
+    "¦size_t length = p[i + 1] - p[i]; for (size_t j = 0; j != length; j++) v += x[p[i] + j];» y[i] = v;",
+    "scattered_backwards": "EACH «¦i = n - 1 - i;» y[p[i]] = x[i];",
+    "one_test_for_two": "EACH y[i] = «p[i] >= 0 && p[i] < n¦(unsigned)p[i] < (unsigned)n» ? x[p[i]] : 0;",
+    "nan_spelt_otherwise": "EACH y[i] = «isnan(x[i])¦x[i] != x[i]» ? 0 : x[i];",
+    "clamp_spelt_otherwise": "EACH y[i] = «x[i] > 127 ? 127 : x[i]¦fminf(x[i], 127)»;",
+    "square": "EACH y[i] = «powf(x[i], 2)¦x[i] * x[i]»;",
+    "online_softmax": "float m = -INFINITY, v = 0; «for (int j = 0; j < n; j++) m = fmaxf(m, x[j]);"
+    " for (int j = 0; j < n; j++) v += expf(x[j] - m);¦for (int j = 0; j < n; j++) { float k = fmaxf(m, x[j]);"
+    " if (k != -INFINITY) v = v * expf(m - k) + expf(x[j] - k); m = k; }» if (T < n) y[T] = expf(x[T] - m) / v;",
+}
+RANKED = """
+__device__ unsigned placed(unsigned at, size_t rank, const size_t* dims, const size_t* steps) {
+  unsigned place = 0;
+  for (size_t d = rank; d--; at /= dims[d]) place += at % dims[d] * steps[d];
+  return place;
+}
+__global__ void other_shape(float* y, size_t n, const float* x, size_t rank, const size_t* dims, const size_t* steps,
+                            const size_t* p, size_t p_rank, const size_t* p_dims, size_t y_rank) {
+  EACH unsigned axis = y_rank > rank ? 0 : p_rank - 1, inner = 1;
+  for (unsigned d = axis + 1; d < rank; d++) inner *= dims[d];
+  const unsigned chosen = p[placed(i / inner, p_rank, p_dims, steps)], outer = i / (inner * «p_dims¦dims»[axis]);
+  assert(chosen < dims[axis]);
+  y[i] = x[placed((outer * dims[axis] + chosen) * inner + i % inner, rank, dims, steps)];
+}
+"""
+
+
+def built(side):
+    kernels = (
+        f"__global__ void {name}{SIGNATURE} {{ {body} }}\n" for name, body in (BUGS | REFACTORS).items()
+    )
+    text = re.sub("«(.*?)¦(.*?)»", lambda edit: edit[side + 1], PRELUDE + "".join(kernels) + RANKED)
+    return nvidia.nvcc(text, "-cubin", "-arch=sm_80", "-lineinfo", "-w")
+
+
+@pytest.fixture(scope="module")
+def kernels(tmp_path_factory):
+    sides = (cuwarden.load(built(side), jobs=1) for side in (0, 1))
+    result = cuwarden.compare(*sides, effort="default", witnesses=tmp_path_factory.mktemp("witnesses"))
+    return {each.demangled.partition("(")[0]: each for each in result.kernels}
+
+
+@pytest.mark.parametrize("name", [*BUGS, "other_shape"])
+def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
+    assert kernels[name].results.outcome == "different", kernels[name].results.reason
+    shown = next(each for each in kernels[name].findings if each.rule == "results-changed")
+    old, new = (
+        cuwarden.run(built(side), launch, device="cpu")
+        for side, launch in enumerate((shown.base_witness, shown.witness))
+    )
+    assert (old.stop, new.stop) == (None, None)
+    assert not np.array_equal(old.buffers["param0"], new.buffers["param0"], equal_nan=True)
+
+
+@pytest.mark.parametrize("name", REFACTORS)
+def test_a_refactor_is_not_accused(kernels, name):
+    assert kernels[name].results.outcome.holds, kernels[name].results.reason
+    assert not [each for each in kernels[name].findings if each.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("lost_gather", "param3 rising by 3"),
+        ("nan_kept", "param1 with some nan"),
+        ("first_left_out", "param1 falling by"),
+    ],
+)
+def test_the_message_says_what_the_data_were(kernels, name, words):
+    assert any(words in each.message for each in kernels[name].findings)
