@@ -10,7 +10,7 @@ from dataclasses import replace
 from cuwarden.differential import variations
 from cuwarden.differential.build import Build, left_by, observed
 from cuwarden.differential.changes import Changes
-from cuwarden.emulator.memory import LANES
+from cuwarden.emulator.memory import LANES, Cause
 from cuwarden.sanitizer.guess import ZEROS, Guess
 from cuwarden.sanitizer.judging import Attempt
 from cuwarden.sanitizer.roles import Role
@@ -93,6 +93,9 @@ def seed_of(build: Build, changes: Changes, budget: float) -> Guess:
         return attempt.clean and attempt.trial.stored and 2 * len(changes.missed(ran)) <= len(changes.sites)
 
     search.explore([build.subject.entry])
+    # The search gets past an assertion on indices most easily with one element, on which little can go wrong.
+    if any(each.trial.stop and each.trial.stop.cause is Cause.TRAP for each in search.attempts):
+        build.attempt(variations.with_low_indices(build, build.guesser.first()))
     for block in named[:1]:
         build.attempt(replace(best().guess, block=block))
     end = build.cost + budget

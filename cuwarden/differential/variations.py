@@ -78,12 +78,18 @@ def with_indices(build: Build, guess: Guess, unordered: Fill = _SPACED) -> Guess
     return guess.with_fills(fills)
 
 
+def with_low_indices(build: Build, guess: Guess) -> Guess:
+    """They lie within any table of sizes."""
+    indices = (
+        name for name, each in build.roles.targets.items() if each.indexes_global and not each.holds_sizes
+    )
+    return guess.with_fills(dict.fromkeys(indices, Fill("random", 0, SIZES[0].low)))
+
+
 def _of_low_rank(build: Build, seed: Guess) -> Iterator[Guess]:
     """For tensors whose shapes are in memory. With many dimensions, the outer indices never leave 0."""
-    targets = build.roles.targets
-    if any(each.holds_sizes for each in targets.values()):
-        indices = [name for name, each in targets.items() if each.indexes_global and not each.holds_sizes]
-        within = seed.with_fills(dict.fromkeys(indices, Fill("random", 0, SIZES[0].low)))
+    if any(each.holds_sizes for each in build.roles.targets.values()):
+        within = with_low_indices(build, seed)
         yield from (with_roles(build, within, lambda *_, rank=rank: rank, Role.COUNT) for rank in (2, 3))
 
 
