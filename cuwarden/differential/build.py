@@ -12,13 +12,14 @@ import numpy as np
 
 from cuwarden.analysis.dependence import Read
 from cuwarden.analysis.provenance import bits_of
+from cuwarden.analysis.uses import union
 from cuwarden.cfg.walks import reachable
 from cuwarden.differential.footprint import Footprint, Mismatch, footprint_of, mismatches
 from cuwarden.differential.wiring import Wiring, written_by
 from cuwarden.emulator.memory import Cause
 from cuwarden.emulator.threads import Action, Threads
 from cuwarden.emulator.trace import Trace
-from cuwarden.ir.ops import Op
+from cuwarden.ir.ops import THREAD_AXES, Op
 from cuwarden.isa.abi import driver_words
 from cuwarden.isa.sass_groups import COMPARISONS, starts_division
 from cuwarden.launch.values import Array, BadValueError, storage
@@ -108,6 +109,14 @@ class Build:
             each.name for each in tables if any(loads(each.loaded & bits) == 2 for bits in latches)
         )
 
+    def tests_only_its_thread(self, site: int) -> bool:
+        """Whether a comparison is of `threadIdx.x` and constants, outside any loop."""
+        sites = self.subject.sites
+        dependence, flow = sites.dependence, sites.facts.flow
+        parts = reachable(sites.comparisons(site), lambda node: flow.inputs.get(node, ()))
+        inputs = union(map(dependence.of.__getitem__, parts))
+        return inputs == dependence.bits[THREAD_AXES[0]] and flow.recurrences.isdisjoint(parts)
+
     def reads(self, word: int, axis: int) -> bool:
         """Whether it reads a side of the block or the grid, which the driver keeps at `word`."""
         uses = (use for each in self.wiring.operations.values() for use in each.reads if use.file == "c0")
@@ -157,6 +166,11 @@ class Build:
         """Of every argument that is not a pointer."""
         fields = (each for each in self.roles.fields if each.role is not Role.POINTER)
         return {each.name: self.guesser.number(each, guess) for each in fields}
+
+    def has_empty_size(self, guess: Guess) -> bool:
+        return not all(
+            self.guesser.number(each, guess) for each in self.roles.fields if each.role is Role.EXTENT
+        )
 
     def adopted(self, guess: Guess, source: Build) -> Guess:
         """The other build's launch, as one of this build."""

@@ -176,10 +176,15 @@ class Contest:
         return {site for each in attempts if each for site, lanes in each.trial.executed.items() if lanes}
 
     def one_sided(self, side: int) -> set[int]:
-        """The comparisons that were made, and always came out the same way."""
-        attempts = ((each.base, each.head)[side] for each in self.bouts if each.agrees)
-        outcomes = {outcome for each in attempts if each for outcome in observed(each).outcomes}
-        return {site for site, held in outcomes if (site, not held) not in outcomes}
+        """The comparisons that were made and always came out the same way, unless `__launch_bounds__` sees to that."""
+        build = (self.duel.base, self.duel.head)[side]
+        attempts = [
+            attempt for each in self.bouts if each.agrees and (attempt := (each.base, each.head)[side])
+        ]
+        outcomes = {outcome for each in attempts for outcome in observed(each).outcomes}
+        found = {site for site, held in outcomes if (site, not held) not in outcomes}
+        is_full = any(each.guess.block[0] == build.subject.bound for each in attempts)
+        return {site for site in found if not (is_full and build.tests_only_its_thread(site))}
 
     def _found_by(self, side: int) -> Iterator[Guess]:
         """The launches of a build's own search that reach changed code which no compared launch has."""

@@ -311,6 +311,8 @@ class Duel:
         bout = replace(bout, is_moot=unlikely or by_zero or races)
         if bout.accuses and unlikely:
             return replace(bout, ending=Ending.VOID)
+        if bout.accuses and by_zero and self.base.has_empty_size(guess):
+            return Bout(Ending.VOID, base)  # unlike a quotient that happens to be zero, it is no lead
         if bout.accuses and by_zero:
             return replace(
                 bout, ending=Ending.VOID, doubt="the builds differ, but only where the base divides by zero"

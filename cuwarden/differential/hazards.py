@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build, left_by, observed
 from cuwarden.differential.duel import Bout, Duel
+from cuwarden.differential.variations import is_data
 from cuwarden.emulator.memory import LANES, Space
 from cuwarden.ir.ops import ACCESSES, Op
 from cuwarden.isa.model import Immediate
@@ -21,6 +22,7 @@ from cuwarden.isa.sass_groups import (
     access_bytes,
 )
 from cuwarden.sanitizer.faults import Fault, Problem
+from cuwarden.sanitizer.guess import ZEROS, Fill
 from cuwarden.sanitizer.judging import Attempt
 
 _VECTOR = 16
@@ -119,6 +121,16 @@ class Overread(NamedTuple):
     site: int
 
 
+def _may_reach(base: Build, attempt: Attempt, name: str, end: int) -> bool:
+    """Whether the base touches a buffer so far, if need be with other data: a mask may skip the last elements."""
+    if left_by(attempt).furthest.get(name, (0, 0))[0] >= end:
+        return True
+    data = [each.name for each in base.roles.targets.values() if each.loaded and is_data(each)]
+    fills = (dict.fromkeys(data, each) for each in (ZEROS, Fill("whole", 1, 2)))
+    others = (base.attempt(attempt.guess.with_fills(each), 2 * attempt.trial.sweeps) for each in fills)
+    return any(each.clean and left_by(each).furthest.get(name, (0, 0))[0] >= end for each in others)
+
+
 def overread(duel: Duel, bout: Bout) -> Overread | None:
     """A read of the head past all that the base touches, of a buffer or of dynamic shared memory."""
     assert bout.head is not None
@@ -131,16 +143,17 @@ def overread(duel: Duel, bout: Bout) -> Overread | None:
         return None
     for name, (end, _) in ours.furthest.items():
         reached, site = theirs.furthest.get(name, (0, 0))
-        if name in duel.base.roles.targets and reached > end + -end % _VECTOR:
+        is_further = name in duel.base.roles.targets and reached > end + -end % _VECTOR
+        if is_further and not _may_reach(duel.base, bout.base, name, reached):
             return Overread(name, end - 1, reached - 1, site)
     return None
 
 
-def _reads_more(bout: Bout) -> bool:
+def _reads_more(duel: Duel, bout: Bout) -> bool:
     """Whether the head touches any buffer further than the base does, or one that the base leaves alone."""
     assert bout.head is not None
-    ours, theirs = left_by(bout.base).furthest, left_by(bout.head).furthest
-    return any(end > ours.get(name, (0, 0))[0] for name, (end, _) in theirs.items())
+    theirs = left_by(bout.head).furthest.items()
+    return not all(_may_reach(duel.base, bout.base, name, end) for name, (end, _) in theirs)
 
 
 def _is_implied(build: Build, test: int) -> bool:
@@ -244,7 +257,7 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     if not heads or not quiet:
         return
     indexed = _data_decide_who_meets(duel.head)
-    further = any(overread(duel, each) or _reads_more(each) for each in bouts if each.head)
+    further = any(overread(duel, each) or _reads_more(duel, each) for each in bouts if each.head)
     if agreed and not further and not any(each.reshaped for each in bouts):
         yield "guard-removed"
     if agreed and not unordered and not indexed and _barriers_tested(duel, bouts):

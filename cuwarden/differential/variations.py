@@ -283,12 +283,26 @@ def scattered(build: Build, seed: Guess) -> Iterator[Guess]:
         yield with_grid(build, guess) if pick.random() < 0.5 else guess
 
 
+def _largest_block(build: Build, seed: Guess) -> Shape:
+    """With `blockIdx.x * 128 + threadIdx.x`, larger blocks than 128 collide, which a lone one would hide."""
+    blocks = sorted(build.guesser.blocks, key=math.prod, reverse=True)
+    if build.reads_block_size or build.attempt(seed).trial.faults:
+        return blocks[0]
+    spread = (replace(seed, block=each, grid=build.guesser.first().grid) for each in blocks)
+    fitting = (
+        each.block
+        for each in spread
+        if not any(fault.is_collision for fault in build.attempt(each).trial.faults)
+    )
+    return next(fitting, seed.block)
+
+
 def at_limits(build: Build, seed: Guess, *, wider: bool, shared: bool) -> Iterator[Guess]:
     """Launches that a head with `wider` accesses, or other `shared` memory, may no longer take."""
     if shared:
         yield replace(
             seed,
-            block=max(build.guesser.blocks, key=math.prod),
+            block=_largest_block(build, seed),
             grid=build.guesser.assumption.grid or (1, 1, 1),
         )
     if wider:

@@ -43,6 +43,14 @@ BUGS = {
 REFACTORS = {
     "row_length": "EACH float v = 0; «for (int j = p[i]; j < p[i + 1]; j++) v += x[j];"
     "¦size_t length = p[i + 1] - p[i]; for (size_t j = 0; j != length; j++) v += x[p[i] + j];» y[i] = v;",
+    "last_tile_apart": "float v = 0; int t = 0; «for (; t < n; t += 128) if (t + T < n) v += x[t + T];"
+    "¦for (; t + 128 <= n; t += 128) v += x[t + T]; if (t + T < n) v += x[t + T];» y[blockIdx.x * 128 + T] = v;",
+    "branch_to_select": "EACH «if (p[i] & 1) y[i] = x[i]; else y[i] = z[i];"
+    "¦float a = x[i], b = z[i]; y[i] = p[i] & 1 ? a : b;»",
+    "zeros_not_skipped": "EACH float v = 0; for (int j = 0; j < 9; j++) «if (z[j] != 0)¦» v += z[j] * x[j * n + i];"
+    " y[i] = v;",
+    "flattened": "int i = blockIdx.x * blockDim.x + T; «int r = i / n, c = i % n; if (r < 3 && c < n)"
+    "¦if (i < 3 * n)» y[i] = x[i];",
     "scattered_backwards": "EACH «¦i = n - 1 - i;» y[p[i]] = x[i];",
     "one_test_for_two": "EACH y[i] = «p[i] >= 0 && p[i] < n¦(unsigned)p[i] < (unsigned)n» ? x[p[i]] : 0;",
     "nan_spelt_otherwise": "EACH y[i] = «isnan(x[i])¦x[i] != x[i]» ? 0 : x[i];",
@@ -52,7 +60,13 @@ REFACTORS = {
     " for (int j = 0; j < n; j++) v += expf(x[j] - m);¦for (int j = 0; j < n; j++) { float k = fmaxf(m, x[j]);"
     " if (k != -INFINITY) v = v * expf(m - k) + expf(x[j] - k); m = k; }» if (T < n) y[T] = expf(x[T] - m) / v;",
 }
-RANKED = """
+OTHERS = """
+__global__ void __launch_bounds__(256) within_bounds(float* y, const float* x) {
+  «if (T < 256)¦» y[blockIdx.x * 256 + T] = x[T];
+}
+__global__ void __launch_bounds__(256) beyond_bounds(float* y, const float* x) {
+  «if (T < 250)¦» y[blockIdx.x * 256 + T] = x[T];
+}
 __device__ unsigned placed(unsigned at, size_t rank, const size_t* dims, const size_t* steps) {
   unsigned place = 0;
   for (size_t d = rank; d--; at /= dims[d]) place += at % dims[d] * steps[d];
@@ -73,7 +87,7 @@ def built(side):
     kernels = (
         f"__global__ void {name}{SIGNATURE} {{ {body} }}\n" for name, body in (BUGS | REFACTORS).items()
     )
-    text = re.sub("«(.*?)¦(.*?)»", lambda edit: edit[side + 1], PRELUDE + "".join(kernels) + RANKED)
+    text = re.sub("«(.*?)¦(.*?)»", lambda edit: edit[side + 1], PRELUDE + "".join(kernels) + OTHERS)
     return nvidia.nvcc(text, "-cubin", "-arch=sm_80", "-lineinfo", "-w")
 
 
@@ -84,7 +98,7 @@ def kernels(tmp_path_factory):
     return {each.demangled.partition("(")[0]: each for each in result.kernels}
 
 
-@pytest.mark.parametrize("name", [*BUGS, "other_shape"])
+@pytest.mark.parametrize("name", [*BUGS, "other_shape", "beyond_bounds"])
 def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert kernels[name].results.outcome == "different", kernels[name].results.reason
     shown = next(each for each in kernels[name].findings if each.rule == "results-changed")
@@ -96,7 +110,7 @@ def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert not np.array_equal(old.buffers["param0"], new.buffers["param0"], equal_nan=True)
 
 
-@pytest.mark.parametrize("name", REFACTORS)
+@pytest.mark.parametrize("name", [*REFACTORS, "within_bounds"])
 def test_a_refactor_is_not_accused(kernels, name):
     assert kernels[name].results.outcome.holds, kernels[name].results.reason
     assert not [each for each in kernels[name].findings if each.severity == "error"]
