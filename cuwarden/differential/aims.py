@@ -21,7 +21,7 @@ from cuwarden.differential.variations import (
 )
 from cuwarden.ir.graph import signed
 from cuwarden.ir.ops import Op
-from cuwarden.isa.sass_groups import BARRIERS, SHUFFLES, TO_WHOLE_NUMBERS
+from cuwarden.isa.sass_groups import BARRIERS, GLOBAL_ATOMICS, SHUFFLES, TO_WHOLE_NUMBERS
 from cuwarden.sanitizer.guess import Fill, Guess
 from cuwarden.sanitizer.roles import Role
 
@@ -32,6 +32,7 @@ _WIDE = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 _FAR_INDICES = Fill("random", 0, 1 << 18)
 _MANY_BLOCKS, _WHOLE_TILES = 19, 256
 _PATIENCE = 4
+_CROWD = 1 << 14  # threads
 
 
 def _around(build: Build, seed: Guess, thresholds: Iterable[float]) -> Iterator[Guess]:
@@ -127,20 +128,32 @@ def _sorted_data(build: Build, seed: Guess) -> Iterator[Guess]:
         yield seed.with_fills({name: Fill("arange", step=step) for name, step in steps.items()})
 
 
+def _wider(build: Build, seed: Guess, blocks: int) -> Iterator[Guess]:
+    """With so many blocks along each axis in turn, and work for them."""
+    roles, number = build.roles, build.guesser.number
+    for axis in () if build.guesser.assumption.grid else itertools.compress(range(3), roles.block_axes):
+        x, y, z = (blocks if each == axis else 1 for each in range(3))
+        bounds = (each for each in roles.fields if each.role is Role.EXTENT and each.axis == axis)
+        sizes = {each.name: number(each, seed) * blocks // 2 for each in bounds if each.factors == 1}
+        yield replace(seed.with_numbers(sizes), grid=(x, y, z))
+
+
 def _larger(build: Build, seed: Guess) -> Iterator[Guess]:
     """With more warps in a reduction, more blocks along each axis, indices beyond 16 bits, and whole tiles."""
-    roles, wiring, number = build.roles, build.wiring, build.guesser.number
+    roles, wiring = build.roles, build.wiring
     if wiring.sites_of(SHUFFLES) and wiring.sites_of(BARRIERS) and (blocks := usual_blocks(build)):
         yield replace(seed, block=max(blocks, key=math.prod))
-    for axis in () if build.guesser.assumption.grid else itertools.compress(range(3), roles.block_axes):
-        x, y, z = (_MANY_BLOCKS if each == axis else 1 for each in range(3))
-        bounds = (each for each in roles.fields if each.role is Role.EXTENT and each.axis == axis)
-        wider = {each.name: number(each, seed) * _MANY_BLOCKS // 2 for each in bounds if each.factors == 1}
-        yield replace(seed.with_numbers(wider), grid=(x, y, z))
+    yield from _wider(build, seed, _MANY_BLOCKS)
     yield with_indices(build, seed, _FAR_INDICES)
     for each in roles.fields:
         if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1:
             yield seed.with_numbers({each.name: _WHOLE_TILES})
+
+
+def crowded(build: Build, seed: Guess) -> Iterator[Guess]:
+    """In which more threads may meet at one element: with a stride of 0, as for a broadcast, and with many blocks."""
+    yield from (seed.with_numbers({each.name: 0}) for each in build.roles.fields if each.role is Role.STRIDE)
+    yield from _wider(build, seed, _CROWD // math.prod(seed.block))
 
 
 def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> Iterator[Iterator[Guess]]:
@@ -152,5 +165,7 @@ def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> 
     yield _with_sentinels(base, seed, itertools.chain(_sentinels(base), _sentinels(head)))
     if any(each.sites.intersection(each.wiring.sites_of(TO_WHOLE_NUMBERS)) for each in changes):
         yield _with_halves(base, seed)
+    if len(base.wiring.sites_of(GLOBAL_ATOMICS)) > len(head.wiring.sites_of(GLOBAL_ATOMICS)):
+        yield crowded(base, seed)
     yield _sorted_data(base, seed)
     yield _larger(base, seed)

@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from cuwarden.diff.results import Agreement, Results
-from cuwarden.differential import far, hazards, sightings, variations, wording
+from cuwarden.differential import aims, far, hazards, sightings, variations, wording
 from cuwarden.differential.build import Build
 from cuwarden.differential.contest import BUDGETS, Contest
 from cuwarden.differential.data import retyped
@@ -31,6 +31,7 @@ _LEAST_WITHOUT_LINES = 0.8
 """With no lines, nothing tells the slow path of a division from a branch of the user's."""
 _ON_BOUNDS = frozenset(("guard-removed", "comparison-changed"))
 _MOST_SOLVED, _FEW_ARGUMENTS = 4, 2
+_SCATTERED = 8
 _NARROWED = "index-narrowed"
 
 
@@ -271,6 +272,12 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     disputed = any(each.accuses or each.doubt for each in contest.bouts)
     agreed = outcome.holds or (outcome is Agreement.UNTESTED and not disputed)
     clean = [each for each in contest.counted if not each.base.trial.faults]
+    if contest.accusation and "atomic-lost" in terms.suspicions:  # the contest ended before it came to these
+        tight = (
+            *aims.crowded(duel.base, seed),
+            *itertools.islice(variations.scattered(duel.base, seed), _SCATTERED),
+        )
+        clean += (each for each in map(duel.bout, tight) if each.head and not each.base.trial.faults)
     idle, start = (
         hazards.unexercised(duel.base, clean, contest.one_sided(0), contest.aimed[0]),
         base.program.loaded.addresses[base.section],

@@ -60,6 +60,11 @@ REFACTORS = {
     " for (int j = 0; j < n; j++) v += expf(x[j] - m);¦for (int j = 0; j < n; j++) { float k = fmaxf(m, x[j]);"
     " if (k != -INFINITY) v = v * expf(m - k) + expf(x[j] - k); m = k; }» if (T < n) y[T] = expf(x[T] - m) / v;",
 }
+RACES = {
+    "broadcast": "int i = blockIdx.x * blockDim.x + T; «atomicAdd(y + i * n, x[i]);¦y[i * n] += x[i];»",
+    "far_apart": "EACH «atomicAdd(y + i % 4096, x[i]);¦y[i % 4096] += x[i];»",
+    "broadcast_and_doubled": "int i = blockIdx.x * blockDim.x + T; «atomicAdd(y + i * n, x[i]);¦y[i * n] += 2 * x[i];»",
+}
 OTHERS = """
 __global__ void __launch_bounds__(256) within_bounds(float* y, const float* x) {
   «if (T < 256)¦» y[blockIdx.x * 256 + T] = x[T];
@@ -85,7 +90,8 @@ __global__ void other_shape(float* y, size_t n, const float* x, size_t rank, con
 
 def built(side):
     kernels = (
-        f"__global__ void {name}{SIGNATURE} {{ {body} }}\n" for name, body in (BUGS | REFACTORS).items()
+        f"__global__ void {name}{SIGNATURE} {{ {body} }}\n"
+        for name, body in (BUGS | REFACTORS | RACES).items()
     )
     text = re.sub("«(.*?)¦(.*?)»", lambda edit: edit[side + 1], PRELUDE + "".join(kernels) + OTHERS)
     return nvidia.nvcc(text, "-cubin", "-arch=sm_80", "-lineinfo", "-w")
@@ -108,6 +114,12 @@ def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     )
     assert (old.stop, new.stop) == (None, None)
     assert not np.array_equal(old.buffers["param0"], new.buffers["param0"], equal_nan=True)
+
+
+@pytest.mark.parametrize("name", RACES)
+def test_a_lost_atomic_is_tried_where_threads_meet(kernels, name):
+    errors = {each.rule for each in kernels[name].findings if each.severity == "error"}
+    assert errors & {"data-race", "atomic-lost"}
 
 
 @pytest.mark.parametrize("name", [*REFACTORS, "within_bounds"])
