@@ -36,6 +36,15 @@ def _diff(expected, *arguments):
     return _cuwarden(expected, "diff", "--no-config", *arguments)
 
 
+def _diff_instances(paths):
+    return _diff(r"Results: 96 untested, 3 the same but for rounding, 1 the same on", *paths["instances"][:2])
+
+
+def _compiled(form, source):
+    nvcc = nvidia.CUDA / "bin" / "nvcc"
+    return timed([nvcc, form, "-arch=sm_90", "-lineinfo", source, "-o", "/dev/stdout"], "normalise")
+
+
 def _cuxray(paths):
     return timed([PEERS / "cuxray", "diff", *paths], r"\w")
 
@@ -60,24 +69,19 @@ ROWS = {
     ),
     "instances": Row(
         "`diff` of 100 changed instances of one template",
-        "`nvcc -cubin` of one side",
+        "`nvcc -c` of one side",
         1,
         ("instances",),
-        lambda paths: _diff(
-            r"Results: 96 untested, 3 the same but for rounding, 1 the same on", *paths["instances"][:2]
-        ),
-        lambda paths: timed(
-            [
-                nvidia.CUDA / "bin" / "nvcc",
-                "-cubin",
-                "-arch=sm_90",
-                "-lineinfo",
-                paths["instances"][2],
-                "-o",
-                "/dev/stdout",
-            ],
-            "normalise",
-        ),
+        _diff_instances,
+        lambda paths: _compiled("-c", paths["instances"][2]),
+    ),
+    "instances-cubin": Row(
+        "The same",
+        "`nvcc -cubin`, which leaves out the host code",
+        1,
+        ("instances",),
+        _diff_instances,
+        lambda paths: _compiled("-cubin", paths["instances"][2]),
     ),
     "cubin": Row(
         "`diff` of nvJPEG's largest sm_90 cubin, one kernel changed",

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
+import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build
 from cuwarden.differential.changes import Changes
 from cuwarden.differential.variations import (
@@ -138,13 +140,24 @@ def _wider(build: Build, seed: Guess, blocks: int) -> Iterator[Guess]:
         yield replace(seed.with_numbers(sizes), grid=(x, y, z))
 
 
+def _with_long_operands(build: Build, seed: Guess) -> Guess:
+    """A 64-bit seed or mask needs its high word. One that becomes a float is more likely a count."""
+    sites, pick = build.subject.sites, random.Random(0)
+    counts = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.CONVERT))
+    long = (
+        each for each in build.roles.fields if each.is_operand and each.size == 8 and not each.bits & counts
+    )
+    return seed.with_numbers({each.name: pick.getrandbits(63) for each in long})
+
+
 def _larger(build: Build, seed: Guess) -> Iterator[Guess]:
-    """With more warps in a reduction, more blocks along each axis, indices beyond 16 bits, and whole tiles."""
+    """With more warps in a reduction, more blocks along each axis, wider numbers, and whole tiles."""
     roles, wiring = build.roles, build.wiring
     if wiring.sites_of(SHUFFLES) and wiring.sites_of(BARRIERS) and (blocks := usual_blocks(build)):
         yield replace(seed, block=max(blocks, key=math.prod))
     yield from _wider(build, seed, _MANY_BLOCKS)
     yield with_indices(build, seed, _FAR_INDICES)
+    yield _with_long_operands(build, seed)
     for each in roles.fields:
         if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1:
             yield seed.with_numbers({each.name: _WHOLE_TILES})

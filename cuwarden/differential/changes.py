@@ -88,7 +88,8 @@ def _non_finite(wiring: Wiring) -> set[float]:
     found = set[float]()
     for site in set(wiring.sites_of(COMPARISONS - INTEGER_COMPARISONS)) - wiring.helpers:
         statement, infinities = wiring.statement(site), set(filter(math.isinf, _constants(wiring, site)))
-        (left, right), modifiers = statement.operands[-3:-1], set(statement.modifiers)
+        left, right, *_ = statement.operands[1 if statement.opcode == "FSET" else 2 :]  # after what it writes
+        modifiers = set(statement.modifiers)
         if (
             left == right
             or modifiers & {"NAN", "NUM"}

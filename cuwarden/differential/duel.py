@@ -213,6 +213,7 @@ class Duel:
             for each in build.roles.fields
             if each.is_integer
             for number in [build.guesser.number(each, guess)]
+            if not (each.is_operand and each.size == 8 and number > 0)
         )
         return all(0 <= each < 1 << 31 for each in integers) and not any(
             (fill.low < 0 and (target.indexes_global or target.indexes_shared) and "int" in target.dtype)

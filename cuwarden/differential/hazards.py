@@ -257,8 +257,8 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     if not heads or not quiet:
         return
     indexed = _data_decide_who_meets(duel.head)
-    further = any(overread(duel, each) or _reads_more(duel, each) for each in bouts if each.head)
-    if agreed and not further and not any(each.reshaped for each in bouts):
+    further = (overread(duel, each) or _reads_more(duel, each) for each in bouts if each.head)
+    if agreed and not any(further) and not any(each.reshaped for each in bouts):
         yield "guard-removed"
     if agreed and not unordered and not indexed and _barriers_tested(duel, bouts):
         yield from ("barrier-removed", "barrier-moved")

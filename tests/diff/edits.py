@@ -61,6 +61,9 @@ EDITS = {
     "null_check": Edit("float v = x[i]; [[if (q)|]] v += q[i]; y[i] = v;", "guard-removed"),
     "shared_store": Edit("[[if (T < n)|]] s[T] = x[0]; SYNC y[i] = s[m];", "guard-removed"),
     "guarded_atomic": Edit("[[if (i < n)|]] atomicAdd(&q[i], 2);", "guard-removed"),
+    "halves_to_integers": Edit(
+        "if ([[((__half*)q)[i] >= (__half)a|((short*)q)[i] == 0]]) y[i] = x[i];", quiet="guard-removed"
+    ),
     "other_bound": Edit("if (i < [[n|m]]) y[i] = a;", "operand-changed", says="param3 -> param4"),
     "clamped_index": Edit("y[i] = [[i < n ? x[i] : x[n - 1]|x[min(i, n - 1)] ]];"),
     "if_converted": Edit(

@@ -66,6 +66,9 @@ RACES = {
     "broadcast_and_doubled": "int i = blockIdx.x * blockDim.x + T; «atomicAdd(y + i * n, x[i]);¦y[i * n] += 2 * x[i];»",
 }
 OTHERS = """
+__global__ void short_seed(unsigned* y, unsigned long long seed) {
+  y[T] = («¦(unsigned)» seed + (unsigned long long)T) * 0x9E3779B97F4A7C15ull >> 32;
+}
 __global__ void __launch_bounds__(256) within_bounds(float* y, const float* x) {
   «if (T < 256)¦» y[blockIdx.x * 256 + T] = x[T];
 }
@@ -104,7 +107,7 @@ def kernels(tmp_path_factory):
     return {each.demangled.partition("(")[0]: each for each in result.kernels}
 
 
-@pytest.mark.parametrize("name", [*BUGS, "other_shape", "beyond_bounds"])
+@pytest.mark.parametrize("name", [*BUGS, "other_shape", "short_seed", "beyond_bounds"])
 def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert kernels[name].results.outcome == "different", kernels[name].results.reason
     shown = next(each for each in kernels[name].findings if each.rule == "results-changed")

@@ -197,8 +197,6 @@ class Totals:
             common = change.guards[0].of_event(pair[0]) & change.guards[1].of_event(pair[1])
             if common.bit_count() < 2:
                 continue
-            if common.bit_count() < 2:
-                continue
             needed = [
                 {guards.parts(node): (node, holds) for node, holds in side.control.required(event)}
                 for side, guards, event in zip(change.sides, change.guards, pair, strict=True)
