@@ -26,8 +26,8 @@ _BANK = re.compile(r"c\[0x0\]\[0x[0-9a-f]+\]")
 _CONTEXT = 2
 """How many producers deep two instructions must agree, so that swapped operands count as a change."""
 _MOST_PATCHED = 16
-_LIBRARY_THRESHOLDS = (126, 105615, 2147483648)
-"""In `exp2f`, `sinf` and `sin` of CUDA 12 and 13. No input that is tried crosses them all."""
+_LIBRARY_THRESHOLDS = (126, 152, 105615, 2147483648)
+"""In `exp2f`, `powf`, `sinf` and `sin` of CUDA 12 and 13. No input that is tried crosses them all."""
 
 
 def _texts(wiring: Wiring, fields: Sequence[Field]) -> dict[int, str]:

@@ -55,6 +55,7 @@ REFACTORS = {
     "one_test_for_two": "EACH y[i] = «p[i] >= 0 && p[i] < n¦(unsigned)p[i] < (unsigned)n» ? x[p[i]] : 0;",
     "nan_spelt_otherwise": "EACH y[i] = «isnan(x[i])¦x[i] != x[i]» ? 0 : x[i];",
     "clamp_spelt_otherwise": "EACH y[i] = «x[i] > 127 ? 127 : x[i]¦fminf(x[i], 127)»;",
+    "root": "EACH y[i] = «powf(x[i] * x[i] + 1, 0.5f)¦sqrtf(x[i] * x[i] + 1)»;",
     "square": "EACH y[i] = «powf(x[i], 2)¦x[i] * x[i]»;",
     "online_softmax": "float m = -INFINITY, v = 0; «for (int j = 0; j < n; j++) m = fmaxf(m, x[j]);"
     " for (int j = 0; j < n; j++) v += expf(x[j] - m);¦for (int j = 0; j < n; j++) { float k = fmaxf(m, x[j]);"
