@@ -31,7 +31,7 @@ from cuwarden.sanitizer.roles import Role, Roles
 from cuwarden.sanitizer.search import Effort, Search
 from cuwarden.sanitizer.trial import Run
 
-_MOST_LINKINGS = 8
+_MOST_LINKINGS, _LONGEST_ROW = 8, 256
 _SUMMING = (Op.ADD, Op.EXTRACT, Op.PACK)
 _TEMPLATE_NUMBER = re.compile(r"(?<=[<,])\s*(?:\([\w: ]+\))?(-?\d+|true|false)[ul]*(?=\s*[,>])")
 
@@ -89,7 +89,7 @@ class Build:
         return any(of[node] & dependence.grid_sizes and not of[node] & dependence.varying for node in added)
 
     @functools.cached_property
-    def row_starts(self) -> frozenset[str]:
+    def _row_starts(self) -> frozenset[str]:
         """The tables from one entry of which to another a loop runs, as over a sparse row. Hosts keep them in order."""
         sites = self.subject.sites
         inputs, operations = sites.dependence.inputs, self.wiring.operations.items()
@@ -103,11 +103,24 @@ class Build:
             )
 
         tables = (
-            each for each in self.roles.targets.values() if each.indexes_global and not each.holds_sizes
+            each
+            for each in self.roles.targets.values()
+            if each.indexes_global and not each.holds_sizes and storage(each.dtype).itemsize >= 4
         )
         return frozenset(
             each.name for each in tables if any(loads(each.loaded & bits) == 2 for bits in latches)
         )
+
+    def in_order(self, guess: Guess) -> Guess:
+        """With random lengths of rows in place of random starts, with which a row could end before it starts."""
+        unordered = (
+            (name, fill)
+            for name, fill in guess.fills.items()
+            if fill.fill == "random"
+            and 0 <= fill.low < fill.high - 1 < _LONGEST_ROW
+            and name in self._row_starts
+        )
+        return guess.with_fills({name: fill._replace(fill="rising") for name, fill in unordered})
 
     def tests_only_its_thread(self, site: int) -> bool:
         """Whether a comparison is of `threadIdx.x` and constants, outside any loop."""

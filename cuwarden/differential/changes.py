@@ -83,10 +83,13 @@ def _clamped_to(wiring: Wiring) -> set[float]:
     return {value for site in wiring.sites_of(CLAMPS) for value in _constants(wiring, site)}
 
 
-def _non_finite(wiring: Wiring) -> set[float]:
-    """What its tests look for. `isnan(x)` is `|x| > inf` or unordered, and `x != x` compares a register with itself."""
+def _non_finite(wiring: Wiring, sites: Collection[int]) -> set[float]:
+    """What its tests at some sites look for.
+
+    `isnan(x)` is `|x| > inf` or unordered, and `x != x` compares a register with itself.
+    """
     found = set[float]()
-    for site in set(wiring.sites_of(COMPARISONS - INTEGER_COMPARISONS)) - wiring.helpers:
+    for site in set(wiring.sites_of(COMPARISONS - INTEGER_COMPARISONS)).intersection(sites) - wiring.helpers:
         statement, infinities = wiring.statement(site), set(filter(math.isinf, _constants(wiring, site)))
         left, right, *_ = statement.operands[1 if statement.opcode == "FSET" else 2 :]  # after what it writes
         modifiers = set(statement.modifiers)
@@ -113,7 +116,7 @@ class Changes:
     clamps: Sequence[float]
     """The constants of minima and maxima that the other build has none of."""
     non_finite: Sequence[float]
-    """The infinities, and NaN, that only this build tests for."""
+    """The infinities, and NaN, that only this build tests for. In a patch, only the changed tests count."""
     tests: frozenset[int]
     """The comparisons that changed, or whose operands did."""
     is_patch: bool
@@ -188,6 +191,8 @@ def changes_between(
         for each in wirings
     ]
 
+    looked_for = [_non_finite(*each) for each in zip(wirings, patched or texts, strict=True)]
+
     def of(side: int) -> Changes:
         known = {value for _, value in tested[1 - side]}
         thresholds = {
@@ -199,7 +204,7 @@ def changes_between(
         tests = (sites | changed[side]).intersection(wirings[side].sites_of(COMPARISONS))
         ours, theirs = wirings[side], wirings[1 - side]
         clamps = sorted(filter(_is_threshold, _clamped_to(ours) - _clamped_to(theirs)))
-        non_finite = sorted(_non_finite(ours) - _non_finite(theirs), key=str)
+        non_finite = sorted(looked_for[side] - looked_for[1 - side], key=str)
         return Changes(ours, texts[side], sites, thresholds, clamps, non_finite, tests, bool(patched))
 
     return of(0), of(1)

@@ -199,7 +199,7 @@ class Duel:
         )
 
     def _is_likely(self, base: Attempt) -> bool:
-        """Whether a host may make it. Negative sizes, huge floats and rows out of order only add coverage.
+        """Whether a host may make it. Negative sizes and huge floats only add coverage.
 
         An offset or a shift may be negative if the base still stores, and with `takes_negatives` any number may.
         The base must then stay within buffers that start at its pointers.
@@ -218,7 +218,6 @@ class Duel:
         return all(0 <= each < 1 << 31 for each in integers) and not any(
             (fill.low < 0 and (target.indexes_global or target.indexes_shared) and "int" in target.dtype)
             or fill.is_extreme
-            or (name in build.row_starts and not fill.is_in_order)
             for name, target in build.roles.targets.items()
             for fill in [build.guesser.fill(name, guess)]
         )
@@ -298,7 +297,7 @@ class Duel:
 
     def bout(self, guess: Guess, head_guess: Guess | None = None, *, patient: bool = False) -> Bout:
         """`guess` is the base's."""
-        guess = replace(self.for_base(guess), diverged=False)
+        guess = replace(self.for_base(self.base.in_order(guess)), diverged=False)
         base = self.base.attempt(guess, self.longest)
         guess = replace(guess, links=base.guess.links)
         if not base.trial.finished or any(each.problem is not Problem.RACE for each in base.faults):

@@ -136,10 +136,7 @@ def _shortfall(contest: Contest, recompiled: bool) -> str | None:
     if not recompiled and (by_zero := next((each for each in contest.bouts if each.differs_by_zero), None)):
         return by_zero.doubt
     if any(each.differs_in_vain for each in contest.bouts):
-        doubt = (
-            doubt
-            or "the builds differ, but only with a negative argument, extreme floats or rows out of order"
-        )
+        doubt = doubt or "the builds differ, but only with a negative argument or extreme floats"
     lenient = recompiled or bool(contest.duel.matching.added)
     for side, where in ((1, "at"), (0, "of the base at")):
         wiring, missed = contest.changes[side].wiring, contest.changes[side].missed(contest.executed(side))

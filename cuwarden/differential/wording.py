@@ -86,6 +86,7 @@ def _data(fill: Fill) -> str:
         "random": f"from {fill.low:g} to {fill.high:g}",
         "whole": f"whole numbers from {fill.low:g} to {fill.high - 1:g}",
         "arange": f"{'rising' if fill.step > 0 else 'falling'} by {abs(fill.step):g}",
+        "rising": f"rising by {fill.low:g} to {fill.high - 1:g}",
         "zeros": "zeros",
     }[fill.fill]
 

@@ -28,7 +28,7 @@ _MAX_ELEMENTS = 1 << 34
 _MAX_STEP = 1 << 24
 _MAX_STACK = 512 << 10
 _BUFFER_KEYS = ("dtype", "size", "fill", "values", "file", "low", "high", "step", "start", "among")
-_FILLS = ("zeros", "random", "whole", "arange")
+_FILLS = ("zeros", "random", "whole", "arange", "rising")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,12 +115,14 @@ def _buffer(given: object, name: str, seed: int, folder: Path) -> Buffer:
     table = check_keys(given, (*_BUFFER_KEYS, "put"))
     if len(sources := [key for key in ("fill", "values", "file") if key in table]) > 1:
         raise BadValueError(f"it has both {sources[0]} and {sources[1]}; keep one")
-    if table.keys() & {"low", "high"} and table.get("fill") not in ("random", "whole"):
+    if table.keys() & {"low", "high"} and table.get("fill") not in ("random", "whole", "rising"):
         raise BadValueError('low and high need fill = "random"')
     if "among" in table and "fill" not in table:
         raise BadValueError('among needs a fill, such as "random"')
-    if table.keys() & {"step", "start"} and table.get("fill") != "arange":
-        raise BadValueError('step and start need fill = "arange"')
+    if "step" in table and table.get("fill") != "arange":
+        raise BadValueError('step needs fill = "arange"')
+    if "start" in table and table.get("fill") not in ("arange", "rising"):
+        raise BadValueError('start needs fill = "arange" or "rising"')
     loaded = _array_file(table["file"], folder) if "file" in table else None
     dtype = table.get("dtype", None if loaded is None else loaded.dtype.name)
     if dtype is None:
@@ -187,11 +189,11 @@ def _regular(table: Mapping[str, Any], dtype: str, size: int, stream: tuple[int,
         raise unknown("fill", fill, _FILLS)
     if fill == "zeros":
         return np.zeros(size, values.storage(dtype))
+    start = whole(table.get("start", 0), "start", -_MAX_ELEMENTS, _MAX_ELEMENTS)
     if fill == "arange":
         step = table.get("step", 1)
         if not ("float" in dtype and isinstance(step, float) and abs(step) <= _MAX_STEP):
             step = whole(step, "step", -_MAX_STEP, _MAX_STEP)
-        start = whole(table.get("start", 0), "start", -_MAX_ELEMENTS, _MAX_ELEMENTS)
         values.converted([max(size - 1 - start, 0) * step], dtype)
         return values.stored(np.arange(-start, size - start).clip(0) * step, dtype)
     is_float = "float" in dtype
@@ -201,6 +203,11 @@ def _regular(table: Mapping[str, Any], dtype: str, size: int, stream: tuple[int,
     if not (low < high and math.isfinite(high - low)):
         raise BadValueError(f"low is {low} and high is {high}; expected a finite range from low up to high")
     random = np.random.default_rng(stream)
+    if fill == "rising":
+        steps = random.uniform(low, high, size) if is_float else random.integers(low, high, size)
+        sums = np.cumsum(steps * (np.arange(size) > start))
+        values.converted([sums.min().item(), sums.max().item()], dtype)
+        return values.stored(sums, dtype)
     if is_float:
         numbers = random.uniform(low, high, size)
         return values.stored(np.floor(numbers) if fill == "whole" else numbers, dtype)

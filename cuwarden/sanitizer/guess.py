@@ -45,12 +45,8 @@ class Fill(NamedTuple):
             isinstance(self.high, float) and self.high != 0 and not 1 / _EXTREME < abs(self.high) < _EXTREME
         )
 
-    @property
-    def is_in_order(self) -> bool:
-        return self.high - self.low <= 1 and not self.among
-
     def table(self) -> dict[str, Any]:
-        bounds = {"low": self.low, "high": self.high} if self.fill in ("random", "whole") else {}
+        bounds = {"low": self.low, "high": self.high} if self.fill in ("random", "whole", "rising") else {}
         return {
             "fill": self.fill,
             **bounds,
@@ -221,9 +217,8 @@ class Guesser:
         order = [
             each for each in self.roles.targets.values() if each.indexes_global or each.name == name
         ].index(self.roles.targets[name])
-        return (
-            fill._replace(start=guess.margins.get(name, 0) // size - order) if fill.fill == "arange" else fill
-        )
+        start = guess.margins.get(name, 0) // size - order
+        return fill._replace(start=start) if fill.fill in ("arange", "rising") else fill
 
     def key(self, guess: Guess) -> tuple[object, ...]:
         """Equal for guesses that are the same launch."""

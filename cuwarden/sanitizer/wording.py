@@ -201,6 +201,8 @@ def arguments(guesser: Guesser, guess: Guess) -> str:
 def _filled(fill: Fill) -> str:
     if fill.fill in ("random", "whole"):
         return f"values from {fill.low:g} up to {fill.high:g}"
+    if fill.fill == "rising":
+        return "values that rise unevenly"
     return "zeros" if fill.fill == "zeros" else f"0, {fill.step}, {2 * fill.step} and so on"
 
 

@@ -25,6 +25,8 @@ BUGS = {
     "short_index": "EACH y[i] = x[«¦(unsigned short)» p[i]];",
     "padding_not_cleared": "EACH if (p[i] == -1) { «y[i] = 0;¦» return; } y[i] = x[p[i]];",
     "other_ignored_label": "EACH y[i] = p[i] == «-100¦-200» ? 0 : x[p[i]];",
+    "empty_row": "EACH float v = 0; int j = p[i]; «for (; j < p[i + 1]; j++) v += x[j];"
+    "¦do v += x[j]; while (++j < p[i + 1]);» y[i] = v;",
     "nan_kept": "EACH y[i] = «isnan(x[i]) ? 0 :¦» x[i];",
     "nan_cleared": "EACH y[i] = «¦isnan(x[i]) ? 0 :» x[i];",
     "mask_not_tested": "EACH float v = x[i]; y[i] = «v == -INFINITY ? 0 :¦» v * 0.5f;",

@@ -135,7 +135,7 @@ def test_every_form_of_argument_and_global_arrives():
     assert result.globals["_ZN6tuning4gainE"] == struct.pack("<f", 2)
 
 
-def test_a_fill_can_fall_and_hold_odd_values():
+def test_a_fill_can_fall_or_rise_unevenly_and_hold_odd_values():
     def filled(**table):
         document = {
             "buffers": {"x": {"dtype": "float32", "size": 9, **table}},
@@ -144,6 +144,9 @@ def test_a_fill_can_fall_and_hold_odd_values():
         return read_launch(document).buffers["x"].initial
 
     assert filled(fill="arange", step=-0.5).tolist() == [-0.5 * each for each in range(9)]
+    starts = filled(fill="rising", low=2, high=5, start=1, dtype="int32")
+    assert starts[:2].tolist() == [0, 0]
+    assert {2} < set((starts[2:] - starts[1:-1]).tolist()) <= {2, 3, 4}
     plain, mixed = filled(fill="random"), filled(fill="random", among=[math.inf, -7])
     assert mixed[mixed != plain].tolist() == [math.inf, -7, math.inf]
 
