@@ -18,6 +18,7 @@ from cuwarden.isa.sass_groups import (
     INTEGER_COMPARISONS,
     ORDERING,
     SHARED_ACCESSES,
+    compared,
 )
 from cuwarden.sanitizer.roles import Field
 
@@ -91,7 +92,7 @@ def _non_finite(wiring: Wiring, sites: Collection[int]) -> set[float]:
     found = set[float]()
     for site in set(wiring.sites_of(COMPARISONS - INTEGER_COMPARISONS)).intersection(sites) - wiring.helpers:
         statement, infinities = wiring.statement(site), set(filter(math.isinf, _constants(wiring, site)))
-        left, right, *_ = statement.operands[1 if statement.opcode == "FSET" else 2 :]  # after what it writes
+        left, right, *_ = compared(statement)
         modifiers = set(statement.modifiers)
         if (
             left == right

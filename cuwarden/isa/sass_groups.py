@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from cuwarden.isa.model import Statement
+from cuwarden.isa.model import Operand, Statement
 
 GLOBAL_LOADS = frozenset(("LDG", "LD", "LDGSTS", "UBLKCP"))
 GLOBAL_ATOMICS = frozenset(("ATOM", "ATOMG", "RED", "REDG"))
@@ -131,3 +131,8 @@ def operations(statement: Statement) -> int:
         return 2 * math.prod(int(each) for each in shape.groups() if each) // warps
     loads_constant = opcode == "HFMA2" and str(statement.operands[1]) == "-RZ"
     return 0 if loads_constant else 32 * _FLOPS.get(opcode, 0)
+
+
+def compared(statement: Statement) -> tuple[Operand, ...]:
+    """The operands of one of `COMPARISONS` that follow what it writes: a register, or two predicates."""
+    return statement.operands[1 if statement.opcode == "FSET" else 2 :]
