@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-from cuwarden.analysis.flow import Flow
 from cuwarden.analysis.provenance import bits_of
 from cuwarden.cfg.blocks import ExitKind
 from cuwarden.cfg.dataflow import solve
@@ -14,7 +14,10 @@ from cuwarden.cfg.walks import reachable
 from cuwarden.ir.graph import Graph
 from cuwarden.ir.ops import COMPARISONS, Op
 from cuwarden.ir.types import PREDICATE
-from cuwarden.ssa.kernel import Event
+
+if TYPE_CHECKING:
+    from cuwarden.analysis.flow import Flow
+    from cuwarden.ssa.kernel import Event
 
 Literal = tuple[int, bool]
 """A condition's node, and whether it holds."""
@@ -52,11 +55,8 @@ class Control:
     @cached_property
     def choices_without_traps(self) -> Choices:
         """As if no thread trapped, so that what follows `if (bad) __trap()` does not depend on that test."""
-        trees = {}
-        for name, cfg in self._kernel.calls.functions.items():
-            ways_out = [block.id for block in cfg.blocks if block.exit and block.exit is not ExitKind.TRAP]
-            trees[name] = DominatorTree([block.predecessors for block in cfg.blocks], ways_out)
-        return self._choices(trees)
+        functions, exits = self._kernel.calls.functions, set(ExitKind) - {ExitKind.TRAP}
+        return self._choices({name: cfg.post_dominators_towards(exits) for name, cfg in functions.items()})
 
     def _choices(self, post_dominators: Mapping[str, DominatorTree]) -> Choices:
         found: Choices = {}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from cuwarden.cfg.blocks import Block, Edge, EdgeKind
+from cuwarden.cfg.blocks import Block, Edge, EdgeKind, ExitKind
 from cuwarden.cfg.dominators import DominatorTree
 from cuwarden.cfg.loops import Loop, find_loops
 from cuwarden.cfg.walks import reverse_postorder
@@ -96,8 +96,12 @@ class BlockGraph:
     @cached_property
     def post_dominators(self) -> DominatorTree:
         """Towards every way out of the function. A block that can never leave is not in the tree."""
+        return self.post_dominators_towards(set(ExitKind))
+
+    def post_dominators_towards(self, exits: Collection[ExitKind]) -> DominatorTree:
+        """Towards some kinds of exit alone. An unknown edge may lead to any."""
         unknown = {edge.source for edge in self.edges if edge.kind is EdgeKind.UNKNOWN}
-        ways_out = [block.id for block in self.blocks if block.exit or block.id in unknown]
+        ways_out = [block.id for block in self.blocks if block.exit in exits or block.id in unknown]
         return DominatorTree([block.predecessors for block in self.blocks], ways_out)
 
     @cached_property
