@@ -9,10 +9,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
+from typing import TYPE_CHECKING
 
-from cuwarden.analysis.flow import Flow
 from cuwarden.analysis.solver import Lattice, solve
 from cuwarden.ir.ops import BLOCK_AXES, LANE, MERGES, THREAD_AXES, Op, Parameter, Variable
+
+if TYPE_CHECKING:
+    from cuwarden.analysis.flow import Flow
 
 POSITIONS = frozenset({*THREAD_AXES, *BLOCK_AXES, LANE})
 _FROM_MEMORY = (Op.LOAD, Op.ATOMIC, Op.LOOKUP, Op.TENSOR, Op.CALL)

@@ -29,6 +29,7 @@ profile_option = click.option(
     is_flag=True,
     help="Fail on any dynamic site in the profile that is not protected, and on code that was not read.",
 )
+@click.option("--no-advisories", is_flag=True, help="Look only at control flow, which is quicker.")
 @click.option("--no-config", is_flag=True, help="Look for no configuration file.")
 @loading
 @writing(*GATE_FORMATS)
@@ -37,6 +38,7 @@ def audit(
     profile: str,
     all_sites: bool,
     require_protected: bool,
+    no_advisories: bool,
     no_config: bool,
     formats: list[Format],
     output: Path | None,
@@ -45,7 +47,13 @@ def audit(
     """List control-flow sites, with their targets and exposure."""
     targets, inputs = destinations(formats, output, paths), Loading(**options)
     artifact, config = inputs.load(paths), inputs.policy(no_config)
-    result = cuwarden.audit(artifact, profile=profile, require_protected=require_protected, config=config)
+    result = cuwarden.audit(
+        artifact,
+        profile=profile,
+        require_protected=require_protected,
+        config=config,
+        advisories=not no_advisories,
+    )
     emit(result, targets, everything=all_sites)
     if not name_damage(result.skipped) and result.exit_code == 2:
         complain(f"{artifact.name}: no SASS to audit; {result.skipped[-1].reason}")

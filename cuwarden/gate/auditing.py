@@ -32,12 +32,14 @@ def audit(
     profile: str = "full",
     require_protected: bool = False,
     config: Config = None,
+    advisories: bool = True,
 ) -> Audit:
     """Finds every control transfer in the SASS, and each dynamic one's targets and exposure.
 
     With `require_protected`, it passes only if every dynamic site in the profile is protected and no code went
     unread: PTX, LTO-IR, a callee in another object, or a file that may hold any of these. A waiver can accept either.
-    No configuration is read unless `config` names a file, is its table, or is True.
+    No configuration is read unless `config` names a file, is its table, or is True. Without `advisories`, none
+    are looked for, which is quicker and changes no exit code.
     """
     # Only `require_protected` makes this a gate, and only a waiver, which has a reason, makes an exception to it.
     policy = policy_of(config, "error" if require_protected else "never")
@@ -47,7 +49,7 @@ def audit(
         severities={rule: each for rule, each in policy.severities.items() if rule not in fixed},
     )
     artifact = as_artifact(source)
-    result = find_sites(artifact, profile=profile, require_protected=require_protected)
+    result = find_sites(artifact, profile=profile, require_protected=require_protected, advisories=advisories)
 
     images = {each.id: each for each in artifact.images}
     owned: dict[_Owner, list[Site]] = defaultdict(list)
@@ -73,6 +75,6 @@ def audit(
         result,
         site_findings=found,
         findings=ruling.findings[None],
-        notices=(*notices, *ruling.notices),
+        notices=(*notices, *ruling.notices, *["advisories were not looked for"] * (not advisories)),
         config=policy.path,
     )

@@ -52,6 +52,7 @@ class _Job:
     selection: Selection
     settings: Settings
     profile: str
+    advises: bool
     seen: Seen = field(default_factory=dict)
 
 
@@ -118,7 +119,7 @@ def _imports(module: SassModule, section: int) -> Iterator[str]:
             match call.operands[-1:]:
                 case [Immediate() | Label()] if "REL" not in call.modifiers and len(call.operands) == 1:
                     yield "a function that the listing does not name"
-    for index in (section, *cubin.owned[section].values()):
+    for index in (section, *cubin.owned[section].values()) if cubin.has_linked_code else ():
         for symbol in (cubin.symbols[each.symbol] for each in cubin.relocations(index)):
             is_function = symbol.type == elf.STT_FUNC or (module.image.is_listing and cubin.relocatable)
             is_provided = symbol.name in DRIVER_FUNCTIONS or symbol.name.startswith(_PROVIDED)
@@ -222,6 +223,8 @@ def _judge_all(scopes: Sequence[Scope], profile: str) -> list[ImageAudit]:
 
 
 def _advised(job: _Job, scope: Scope, found: ImageAudit, program: Program | None = None) -> ImageAudit:
+    if not job.advises:
+        return found
     stores = list(stack_stores(program or Program(scope.module), scope.sections, job.seen))
     placed = list(zip(stores, _sources(scope.module, [each.place for each in stores]), strict=True))
     return replace(found, advisories=tuple(advisories(scope.module, scope.reaching(), placed)))
@@ -279,9 +282,9 @@ def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
         return _from_text(job, images)
 
 
-def _audit_images(artifact: Artifact, images: list[Image], profile: str) -> list[ImageAudit | Skipped]:
-    job, settings = _Job(artifact.selection, artifact.settings.for_worker(), profile), artifact.settings
-    tasks = workers.batches(images, survey.cost, _BATCH_BYTES)
+def _audit_images(artifact: Artifact, images: list[Image], job: _Job) -> list[ImageAudit | Skipped]:
+    settings = artifact.settings
+    tasks = workers.even_batches(images, survey.cost, _BATCH_BYTES, settings)
     found = dict(
         zip(images, workers.run_all(partial(_by_words, job), tasks, settings, "Auditing"), strict=True)
     )
@@ -307,7 +310,11 @@ def _is_selected(image: Image, artifact: Artifact) -> bool:
 
 
 def audit(
-    source: Artifact | Input | Sequence[Input], *, profile: str = "full", require_protected: bool = False
+    source: Artifact | Input | Sequence[Input],
+    *,
+    profile: str = "full",
+    require_protected: bool = False,
+    advisories: bool = True,
 ) -> Audit:
     """Finds every control transfer in the SASS, and each dynamic one's targets and exposure.
 
@@ -317,7 +324,8 @@ def audit(
     require_profile(profile)
     artifact = as_artifact(source)
     is_audited = {image: image.kind is ImageKind.SASS and image.arch.analysed for image in artifact.images}
-    results = _audit_images(artifact, [image for image in artifact.images if is_audited[image]], profile)
+    job = _Job(artifact.selection, artifact.settings.for_worker(), profile, advisories)
+    results = _audit_images(artifact, [image for image in artifact.images if is_audited[image]], job)
     others = [image for image in artifact.images if not is_audited[image] and _is_selected(image, artifact)]
     found = [each for each in results if isinstance(each, ImageAudit)]
     skipped = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from cuwarden.binaries import attributes, lines
 from cuwarden.binaries.attributes import Attribute
@@ -13,11 +14,13 @@ from cuwarden.cfg.flow import Flow
 from cuwarden.cfg.sass_flow import SectionFacts, decode_words, sass_flow
 from cuwarden.errors import InputError
 from cuwarden.isa import word as words
-from cuwarden.parsers.sass.model import ListedSection
 from cuwarden.program.cache import Cache
 from cuwarden.program.module import digest
 from cuwarden.program.sass_code import TextCode, WordCode
 from cuwarden.program.sass_links import SassLinks
+
+if TYPE_CHECKING:
+    from cuwarden.parsers.sass.model import ListedSection
 
 LINKED_TRANSFERS = words.CALLS | words.JMP
 """The instructions whose target a relocation may fill in."""

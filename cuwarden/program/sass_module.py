@@ -17,7 +17,6 @@ from cuwarden.cfg.calls import CallGraph
 from cuwarden.errors import UsageError
 from cuwarden.isa import word as words
 from cuwarden.isa.model import SourceLine
-from cuwarden.parsers.sass.model import ListedSection
 from cuwarden.program import launch_attributes, spills
 from cuwarden.program.cache import Cache
 from cuwarden.program.linkage import Binding, Linkage, StoredValue
@@ -28,6 +27,7 @@ from cuwarden.program.sass_code import LocalAccess, TextCode, WordCode
 from cuwarden.program.sass_image import LINKED_TRANSFERS, SassImage
 
 if TYPE_CHECKING:
+    from cuwarden.parsers.sass.model import ListedSection
     from cuwarden.program.targets.edges import Edges
 
 RESERVED_SHARED = 1024

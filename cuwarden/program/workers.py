@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 import os
 import signal
 import sys
@@ -38,6 +39,15 @@ def batches(items: Iterable[Item], weight: Callable[[Item], int], limit: int) ->
         found[-1].append(item)
         load += weight(item)
     return found
+
+
+def even_batches(
+    items: Sequence[Item], weight: Callable[[Item], int], limit: int, settings: Settings
+) -> list[list[Item]]:
+    """As `batches`. If one is not enough, their number is a multiple of the jobs, so that none idles at the end."""
+    total = sum(map(weight, items))
+    rounds = math.ceil(total / (limit * settings.jobs))
+    return batches(items, weight, math.ceil(total / (rounds * settings.jobs)) if total > limit else limit)
 
 
 @contextlib.contextmanager
@@ -125,6 +135,7 @@ def _end_with_parent(main_thread: int) -> None:
 
 
 def _start_worker() -> None:
+    gc.freeze()  # or the first collection would copy every page that it shares with its parent
     signal.signal(signal.SIGINT, _stop)
     threading.Thread(target=_end_with_parent, args=[threading.get_ident()], daemon=True).start()
 

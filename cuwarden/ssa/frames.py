@@ -148,6 +148,9 @@ class Frames:
         accesses = [each for each in everywhere if each.offset in own]
         if not accesses or self._calls.recursive or any(call.callee is None for call in self._calls.calls):
             return []
+        chosen = self._module.spills(section)
+        if chosen is not None and chosen.isdisjoint(own):
+            return []
         effects = {offset: cfg.code.effects(each) for offset, each in own.items()}
         moves = [offset for offset, each in effects.items() if abi.STACK_POINTER in each.defs]
         # The stack pointer is set before the first access, and given back only on the way out.
@@ -157,7 +160,6 @@ class Frames:
             opening = block.id == 0 and not block.predecessors and offset < min(inside, default=offset + 1)
             if not opening and (block.successors or offset < max(inside, default=0)):
                 return []
-        chosen = self._module.spills(section)
         if chosen is None:  # unmarked: only if no pointer into the frame is ever made
             plain = {each.offset for each in accesses if each.slot is not None}.union(moves)
             alone = len(accesses) == len(everywhere) and len(set(self.sections.values())) == 1

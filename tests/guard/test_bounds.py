@@ -96,6 +96,15 @@ def test_leftovers_inform_and_do_not_fail(mode, cli):
     assert "1 kernel with printf\n    talks" in cli("audit", build(CHATTY, mode=mode)).out
 
 
+def test_advisories_can_be_left_out_and_the_report_says_so(cli):
+    whole, brief = (
+        cli("audit", build(CHATTY), "--format=json", *each).json for each in ((), ["--no-advisories"])
+    )
+    assert (bool(whole["advisories"]), brief["advisories"]) == (True, [])
+    assert brief["summary"] == whole["summary"]
+    assert "advisories were not looked for" in cli("audit", build(CHATTY), "--no-advisories").out
+
+
 def test_a_release_build_has_no_advisory_and_line_tables_are_no_debug_build():
     assert not cuwarden.audit(build("rec")).advisories
     (paths,) = cuwarden.audit(nvidia.cubin(nvidia.CASES / "cfi" / "rec.cu", "sm_80", "-lineinfo")).advisories

@@ -54,12 +54,17 @@ def _overrun(code: Slice, site: Place, read: Place, load: Load) -> Exposure | No
         return Exposure.PARAMETER
     # The compiler may load ahead of the test, so what guards the transfer counts too, if no loop lies between.
     guards = Guards(code)
-    known = guards.required(read) + (guards.required(site) if guards.comes_first(read, site) else [])
-    solved = Solved(code, [address, *(test for test, _ in known)], guards.on_ways)
-    found = solved.given(known).range(address).read(code.graph.bits(address), True)
-    table = _extent(code, site, read, load, address, found.low)
-    if table and table.start <= found.low and found.high < table.stop:
-        return None
+    places = [read, *[site] * guards.comes_first(read, site)]
+    for guarding in (
+        guards.nearest,
+        guards.required,
+    ):  # the first is quick, and enough for most of a `switch`
+        known = [each for place in places for each in guarding(place)]
+        solved = Solved(code, [address, *(test for test, _ in known)], guards.on_ways)
+        found = solved.given(known).range(address).read(code.graph.bits(address), True)
+        table = _extent(code, site, read, load, address, found.low)
+        if table and table.start <= found.low and found.high < table.stop:
+            return None
     leaves = Indices(solved, known, len(table) if table else _LARGEST_TABLE).unlimited(
         address, trusts_relations=False
     )

@@ -162,7 +162,7 @@ class _Opener:
         if elf.is_cubin(data):
             image = Image(name, ImageKind.SASS, read_cubin(bytes(data), name).arch, Payload(data))
             is_kept = self._sorted_out(image) is image and not _is_unlinked(image)
-            if is_kept and not audit(bytes(data), profile=self._profile).unprotected:
+            if is_kept and not audit(bytes(data), profile=self._profile, advisories=False).unprotected:
                 return image
         return Skipped(name, _BARE)
 

@@ -52,7 +52,7 @@ def _audits(images: Sequence[Image], job: Job) -> dict[str, ImageAudit]:
     if not images:
         return {}
     artifact = Artifact(images[0].id, tuple(images), (), (), (), Selection(), job.settings.for_worker(), ())
-    result = audit(artifact, profile=job.profile)
+    result = audit(artifact, profile=job.profile, advisories=False)
     if result.skipped:
         raise InputError(result.skipped[0].where, result.skipped[0].reason)
     return {each.id: each for each in result.images}

@@ -52,7 +52,8 @@ class Regions:
         self.code, self._flow, self._by_text = code, code.flow, by_text
         self._traps = list(filter(self._is_dead_end, _offsets_of(code, frozenset({words.BPT}), ("BPT",))))
         # Plain code is full of atomics, so only those in appended code are taken to record anything.
-        atomics = _offsets_of(code, _recording_opcodes(code.arch), RECORDING)
+        is_extended = self._flow.offsets[-1] > self.end
+        atomics = _offsets_of(code, _recording_opcodes(code.arch), RECORDING) if is_extended else ()
         self._atomics = [each for each in atomics if each > self.end]
 
     @cached_property

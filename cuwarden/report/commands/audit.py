@@ -20,7 +20,7 @@ from cuwarden.guard.results import (
 from cuwarden.isa.arch import Arch
 from cuwarden.program.targets.model import SiteKind, Target
 from cuwarden.program.targets.pointers import own_name
-from cuwarden.report.commands import audit_advisories, diff_json, diff_text
+from cuwarden.report.commands import audit_advisories, finding_json, policy_text
 from cuwarden.report.formats.ci import ci_formats
 from cuwarden.report.formats.documents import Document, document, source_line
 from cuwarden.report.formats.terminal import Terminal, cell, clipped, plural, printable, short_name
@@ -176,10 +176,10 @@ def text(result: Audit, terminal: Terminal, everything: bool) -> Iterator[str]:
         yield f"... and {len(listed) - _SITES_SHOWN:,} more; --all-sites lists them."
     yield from [""] * bool(listed)
     yield from audit_advisories.text(result, everything)
-    yield from diff_text.policy(result, terminal, everything)
+    yield from policy_text.policy(result, terminal, everything)
     yield from _verdict(result, terminal)
     yield from terminal.skipped(result.skipped)
-    yield from diff_text.suggestions(result, terminal, everything)
+    yield from policy_text.suggestions(result, terminal, everything)
 
 
 def site_document(site: Site) -> Document:
@@ -204,7 +204,7 @@ def site_document(site: Site) -> Document:
 
 
 def _finding(site: Site, result: Audit) -> Document | None:
-    return diff_json.finding(result.site_findings[site]) if site in result.site_findings else None
+    return finding_json.finding(result.site_findings[site]) if site in result.site_findings else None
 
 
 def _document(result: Audit) -> Document:
@@ -223,7 +223,7 @@ def _document(result: Audit) -> Document:
         images=images,
         config=result.config,
         notices=list(result.notices),
-        findings=list(map(diff_json.finding, result.findings)),
+        findings=list(map(finding_json.finding, result.findings)),
         sites=[site_document(site) | {"finding": _finding(site, result)} for site in result.sites],
         set_sizes=audit_advisories.set_sizes(result),
         advisories=list(map(audit_advisories.document, result.advisories)),

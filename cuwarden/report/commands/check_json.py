@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cuwarden.diff.results import DELTA_FIELDS
 from cuwarden.gate.checking import Check, KernelCheck
-from cuwarden.report.commands.diff_json import finding
+from cuwarden.report.commands.finding_json import finding
 from cuwarden.report.formats.documents import Document, document
 
 _NO_KERNEL = dict.fromkeys(("kernel", "demangled", "image", "arch", "isa"))

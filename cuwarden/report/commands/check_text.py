@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cuwarden.gate.checking import Check, KernelCheck
-from cuwarden.report.commands import diff_text
+from cuwarden.report.commands import diff_text, policy_text
 from cuwarden.report.formats import grouping
 from cuwarden.report.formats.terminal import Terminal, plural
 
@@ -33,7 +33,7 @@ def text(result: Check, terminal: Terminal, everything: bool, waivers: bool = Tr
     word, style = diff_text.OUTCOMES[result.exit_code]
     yield f"{terminal.styled(word, style)}: {headline(result)}"
     yield coverage(result)
-    yield from diff_text.policy(result, terminal, everything)
+    yield from policy_text.policy(result, terminal, everything)
     if found := grouping.groups(result):
         yield ""
         yield from diff_text.findings(found, terminal, everything)
@@ -44,4 +44,4 @@ def text(result: Check, terminal: Terminal, everything: bool, waivers: bool = Tr
     if len(shown) < len(flagged):
         yield terminal.styled(f"and {len(flagged) - len(shown):,} more (--all)", "faint")
     yield from terminal.skipped(result.skipped)
-    yield from diff_text.suggestions(result, terminal, everything) if waivers else ()
+    yield from policy_text.suggestions(result, terminal, everything) if waivers else ()

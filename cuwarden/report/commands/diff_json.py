@@ -6,42 +6,10 @@ from collections import Counter
 from dataclasses import asdict
 
 from cuwarden.diff.results import DELTA_FIELDS, Agreement, Comparison, KernelDiff, Verdict
-from cuwarden.findings.finding import Evidence, Finding
 from cuwarden.gate.review.results import Review
 from cuwarden.program.resources import Resources
-from cuwarden.report.formats.documents import Document, document, source_line
-
-
-def _evidence(side: Evidence) -> Document:
-    return {
-        "function": side.function,
-        "offsets": side.offsets,
-        "instructions": side.instructions,
-        "source": source_line(side.source),
-    }
-
-
-def finding(each: Finding) -> Document:
-    return {
-        "id": each.id,
-        "group": each.group,
-        "rule": each.rule,
-        "severity": each.severity,
-        "message": each.message,
-        "waived": each.waived,
-        "waiver_reason": each.waiver_reason,
-        "suggested_waiver": each.suggested_waiver,
-        "amount": each.amount,
-        "topic": each.topic,
-        "count": each.count,
-        "source": source_line(each.source),
-        "loop_depth": each.loop_depth,
-        "base": _evidence(each.base),
-        "head": _evidence(each.head),
-        "lines": list(map(asdict, each.lines)),
-        "witness": each.witness,
-        "base_witness": each.base_witness,
-    }
+from cuwarden.report.commands.finding_json import finding
+from cuwarden.report.formats.documents import Document, document
 
 
 def _figures(resources: Resources | None) -> Document | None:

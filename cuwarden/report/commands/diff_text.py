@@ -6,7 +6,6 @@ import posixpath
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from cuwarden.diff.results import Agreement, Comparison, KernelDiff, Verdict
 from cuwarden.findings.finding import Evidence, Finding, QuotedLine, Severity
@@ -14,15 +13,12 @@ from cuwarden.gate.checking import Check
 from cuwarden.gate.review.results import Review
 from cuwarden.isa.model import SourceLine
 from cuwarden.program.resources import Resources
-from cuwarden.report.commands import diff_answers, listings
+from cuwarden.report.commands import diff_answers, listings, policy_text
 from cuwarden.report.commands.graphs import offset_text
 from cuwarden.report.formats import grouping
 from cuwarden.report.formats.grouping import Group
 from cuwarden.report.formats.short_names import ShortNames
 from cuwarden.report.formats.terminal import Terminal, clipped, plural, printable, short_name
-
-if TYPE_CHECKING:
-    from cuwarden.guard.results import Audit
 
 OUTCOMES = {0: ("PASSED", "good"), 1: ("FAILED", "error"), 2: ("COULD NOT CHECK", "error")}
 HEADERS = (
@@ -44,8 +40,6 @@ _GROUPS_PER_RULE = {Severity.ERROR: 4, Severity.WARNING: 2, Severity.NOTE: 1}
 _ALL_GROUPS_UP_TO = 12
 _ROWS = 15
 _TARGETS = 4
-_FEW_WAIVERS, _SAMPLE_WAIVERS = 8, 2
-_NOTICES = 10
 _QUOTED = 4
 _EDITS = 3
 _REASONS = 3
@@ -212,30 +206,6 @@ def findings(found: Sequence[Group], terminal: Terminal, everything: bool) -> It
             yield terminal.styled(f"  and {len(members) - len(shown):,} more (--all)", "faint")
 
 
-def policy(result: Comparison | Check | Audit, terminal: Terminal, everything: bool) -> Iterator[str]:
-    """Which configuration was used, and what in it had no effect."""
-    if result.config:
-        yield terminal.styled(f"Configuration: {printable(result.config)}", "faint")
-    shown = result.notices if everything else result.notices[:_NOTICES]
-    yield from (f"{terminal.styled('notice:', 'warning')} {printable(each)}" for each in shown)
-    if len(shown) < len(result.notices):
-        yield terminal.styled(f"and {len(result.notices) - len(shown):,} more (--all)", "faint")
-
-
-def suggestions(result: Comparison | Check | Audit, terminal: Terminal, everything: bool) -> Iterator[str]:
-    """Unindented and unwrapped, so that they paste as they are."""
-    found = list(dict.fromkeys(filter(None, (each.suggested_waiver for each in result.all_findings()))))
-    if not found:
-        return
-    shown = found if everything or len(found) <= _FEW_WAIVERS else found[:_SAMPLE_WAIVERS]
-    yield ""
-    yield f"To accept a finding, add its waiver to {printable(result.config or 'cuwarden.toml')}:"
-    for each in shown:
-        yield from ("", *each.splitlines())
-    if len(shown) < len(found):
-        yield from ("", terminal.styled(f"# and {len(found) - len(shown):,} more (--all)", "faint"))
-
-
 def _reasons(
     title: str, kernels: Sequence[KernelDiff], among: ShortNames, terminal: Terminal, everything: bool
 ) -> Iterator[str]:
@@ -262,7 +232,7 @@ def text(result: Comparison, terminal: Terminal, everything: bool, waivers: bool
     yield verdict_counts(result)
     if isinstance(result, Review):
         yield terminal.styled(printable(_reviewed(result)), "faint")
-    yield from policy(result, terminal, everything)
+    yield from policy_text.policy(result, terminal, everything)
     if found := grouping.groups(result):
         yield ""
         yield from findings(found, terminal, everything)
@@ -299,4 +269,4 @@ def text(result: Comparison, terminal: Terminal, everything: bool, waivers: bool
     for kernel in shown:
         yield from listings.text(kernel, terminal, everything)
     yield from terminal.skipped(result.skipped)
-    yield from suggestions(result, terminal, everything) if waivers else ()
+    yield from policy_text.suggestions(result, terminal, everything) if waivers else ()

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cuwarden.findings.finding import Severity
 from cuwarden.gate.sanitizing import SanitizedKernel, Sanitizing
-from cuwarden.report.commands import diff_text
-from cuwarden.report.commands.diff_json import finding
+from cuwarden.report.commands import diff_text, policy_text
+from cuwarden.report.commands.finding_json import finding
 from cuwarden.report.commands.graphs import offset_text
 from cuwarden.report.formats import grouping
 from cuwarden.report.formats.ci import ci_formats
@@ -126,7 +126,7 @@ def text(result: Sanitizing, terminal: Terminal, everything: bool, waivers: bool
     word, style = diff_text.OUTCOMES[result.exit_code]
     yield f"{terminal.styled(word, style)}: {headline(result)}"
     yield tally(result)
-    yield from diff_text.policy(result, terminal, everything)
+    yield from policy_text.policy(result, terminal, everything)
     groups = grouping.groups(result)
     notes = [each for each in groups if each.finding.severity is Severity.NOTE]
     others = [each for each in groups if each.finding.severity is not Severity.NOTE]
@@ -159,7 +159,7 @@ def text(result: Sanitizing, terminal: Terminal, everything: bool, waivers: bool
         if len(rows) < len(result.kernels):
             yield terminal.styled(f"and {len(result.kernels) - len(rows):,} more (--all)", "faint")
     yield from terminal.skipped(result.skipped)
-    yield from diff_text.suggestions(result, terminal, everything) if waivers else ()
+    yield from policy_text.suggestions(result, terminal, everything) if waivers else ()
 
 
 def _kernel(kernel: SanitizedKernel) -> Document:
