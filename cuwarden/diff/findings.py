@@ -13,6 +13,7 @@ from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits.alignment import MOST_DIFFERENCES
 from cuwarden.diff.edits.causes import Causes
 from cuwarden.diff.edits.side import Side, Tables
+from cuwarden.diff.edits.twins import Twins
 from cuwarden.diff.proof.verdicts import Decision, Subject
 from cuwarden.diff.results import Verdict
 from cuwarden.diff.rules import barriers, cfi, cost, edits, guards, indices, ordering, precision, results
@@ -66,7 +67,7 @@ class _Search:
                 f"the search for {what} failed, so findings may be missing. This is a bug in cuwarden ({cause})"
             )
 
-    def run(self, base: Subject, head: Subject, decision: Decision) -> str:
+    def run(self, base: Subject, head: Subject, decision: Decision, twins: Twins) -> str:
         """Gives what it adds to the reason."""
         sources, tables, toolchains = (
             Sources(),
@@ -88,8 +89,13 @@ class _Search:
         for what, rules in () if decision.same_code else _ON_CODE.items():
             with self.attempt(what):
                 self.found += rules.apply(change)
-        causes = Causes(change, frozenset(each.rule for each in self.found))
-        self.found += edits.rules.apply(causes)
+        explained = frozenset(each.rule for each in self.found)
+        causes = Causes(change, explained)
+        if not twins.has(change, explained):
+            before = len(self.found)
+            self.found += edits.rules.apply(causes)
+            if len(self.found) == before:
+                twins.add(change, explained)
         counts = (
             causes.totals.summary() if decision.verdict is Verdict.STRUCTURAL and not change.reordered else ""
         )
@@ -100,7 +106,7 @@ class _Search:
 
 
 def explain(
-    base: Subject, head: Subject, decision: Decision, matching: Mapping[int, int] | None
+    base: Subject, head: Subject, decision: Decision, matching: Mapping[int, int] | None, twins: Twins
 ) -> Explanation:
     """A parameter goes by the head's number for it, which `matching` gives."""
     search, more = _Search(), ""
@@ -108,6 +114,6 @@ def explain(
         if matching and any(matching.get(each) != each for each in base.kernel.parameter_sizes):
             graph = Graph()
             base, head = replace(base, graph=graph, renumbered=matching), replace(head, graph=graph)
-        more = search.run(base, head, decision)
+        more = search.run(base, head, decision, twins)
     more += "; the search for findings failed in part" if search.failures else ""
     return Explanation(tuple(search.found), decision.reason + more, tuple(search.failures))

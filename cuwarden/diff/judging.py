@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cuwarden.binaries.image import Image, ImageKind, Skipped
+from cuwarden.diff.edits.twins import Twins
 from cuwarden.diff.pairing import Side
 from cuwarden.diff.results import FunctionListing, Verdict
 from cuwarden.errors import CuwardenError, InputError
@@ -20,7 +21,7 @@ from cuwarden.program.opening import opened
 from cuwarden.program.settings import Settings
 
 if TYPE_CHECKING:
-    from cuwarden.diff.proof.verdicts import Decision, Subject
+    from cuwarden.diff.proof.verdicts import Subject
 
 Pair = tuple[Side, Side]
 Matching = Mapping[int, int] | None
@@ -82,13 +83,15 @@ def _without_proof(
     return Judgement(decision.verdict, decision.reason, (), _attributes(old, new))
 
 
-def _explained(old: Subject, new: Subject, decision: Decision, show: bool, matching: Matching) -> Judgement:
+def _proved(old: Subject, new: Subject, show: bool, matching: Matching, twins: Twins) -> Judgement:
     """The verdict stands whatever becomes of its explanation."""
     from cuwarden.diff import findings, listing
+    from cuwarden.diff.proof import verdicts
 
+    decision = verdicts.decide(old, new)
     found = Judgement(decision.verdict, decision.reason, (), _attributes(old, new))
     if not decision.verdict.same:
-        explanation = findings.explain(old, new, decision, matching)
+        explanation = findings.explain(old, new, decision, matching, twins)
         found = replace(
             found, findings=explanation.findings, reason=explanation.reason, notices=explanation.failures
         )
@@ -98,15 +101,11 @@ def _explained(old: Subject, new: Subject, decision: Decision, show: bool, match
 
 
 def _judge(
-    pair: Pair, subjects: tuple[Subject, Subject], show: bool, disassembled: bool, matching: Matching = None
+    pair: Pair, subjects: tuple[Subject, Subject], show: bool, prove: Callable[[], Judgement] | None = None
 ) -> Judgement | None:
-    from cuwarden.diff.proof import verdicts
-
+    """`prove` is given once the code is disassembled."""
     try:
-        if (found := _without_proof(pair, subjects, show, disassembled)) or not disassembled:
-            return found
-        old, new = subjects
-        return _explained(old, new, verdicts.decide(old, new), show, matching)
+        return _without_proof(pair, subjects, show, prove is not None) or (prove() if prove else None)
     except InputError as error:
         return Judgement(
             Verdict.UNKNOWN,
@@ -140,7 +139,7 @@ def _codes(sides: Iterable[Side], open_image: Callable[[Image], Module]) -> Iter
             yield from module.codes(side.summary.index)
 
 
-def _twin_key(pair: Pair, matching: Matching) -> Hashable:
+def _name_free(pair: Pair, matching: Matching) -> Hashable:
     """Equal for pairs that differ only in name, as instances of a template for `int` and `unsigned` may."""
     if not all(side.summary.identity and side.summary.identity.context for side in pair):
         return pair
@@ -155,7 +154,7 @@ def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matchin
     images = dict.fromkeys(side.image for pair in pairs for side in pair)
     modules = {image: opened(image, settings.cache) for image in images}
     early = [
-        _judge(pair, _subjects(pair, modules), show, False)
+        _judge(pair, _subjects(pair, modules), show)
         if pair[0].body == pair[1].body or any(side.too_large for side in pair)
         else None
         for pair in pairs
@@ -165,11 +164,13 @@ def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matchin
     codes = _codes((side for at in waiting for side in pairs[at]), modules.__getitem__)
     prefetch(codes, meanwhile=partial(_prepare, changed))
     found, nameless = [], dict[Hashable, Judgement]()
+    twins = Twins()
     for at, (pair, matching) in enumerate(tasks):
-        subjects, key = waiting.pop(at, None), _twin_key(pair, matching)
-        judgement = (
-            nameless.get(key) or _judge(pair, subjects, show, True, matching) if subjects else early[at]
-        )
+        subjects, key = waiting.pop(at, None), _name_free(pair, matching)
+        judgement = early[at]
+        if subjects:
+            prove = partial(_proved, *subjects, show, matching, twins)
+            judgement = nameless.get(key) or _judge(pair, subjects, show, prove)
         assert judgement is not None
         found.append(judgement)
         if judgement.verdict is Verdict.STRUCTURAL and not (judgement.findings or show):
