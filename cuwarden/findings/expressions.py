@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, IntFlag, auto
 
@@ -17,6 +18,12 @@ class Number:
     """A string is the text of a literal whose bits are not known, or of a NaN."""
     digits: int = field(default=17, compare=False)
     """The most that a float can need."""
+
+    def stands_for(self, other: Number) -> bool:
+        """Whether they are one number, if need be at two widths, as 0.1 and 0.1f are."""
+        if isinstance(self.value, float) and isinstance(other.value, float) and self.digits != other.digits:
+            return math.isclose(self.value, other.value, rel_tol=2**-24)
+        return self == other
 
     @property
     def magnitude(self) -> Number:

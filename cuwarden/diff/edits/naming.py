@@ -105,7 +105,7 @@ class Naming:
         old, new = (
             sketches.number(graph, node, is_float) for node, is_float in zip(nodes, floats, strict=True)
         )
-        if old == new and graph.bits(at.old) != graph.bits(at.new):
+        if graph.bits(at.old) != graph.bits(at.new) and old.stands_for(new):
             return Candidate(Change.CONSTANT, None)
         lost, found = (
             [

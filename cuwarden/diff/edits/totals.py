@@ -97,7 +97,7 @@ class Totals:
             [each for each in one.constants if each not in other.constants]
             for one, other in ((before, after), (after, before))
         )
-        if len(lost) != 1:
+        if len(lost) != 1 or any(map(lost[0].stands_for, found)):
             return
         users = before.constants[lost[0]]
         if len(found) == 1:

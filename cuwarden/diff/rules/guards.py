@@ -204,7 +204,7 @@ def _is_within_reach(change: CodeChange, test: int, old: Event) -> bool:
 
 
 def _retired(change: CodeChange, test: int) -> bool:
-    """A flag that left the signature has been fixed, as by a template argument. A table that left has moved."""
+    """A flag or a table leaves the signature only on purpose: its callers must change too."""
     base, origins = change.base, change.base.origins[test]
 
     def has_left(sources: int) -> bool:

@@ -69,6 +69,16 @@ def _by_width(accesses: _Accesses, product: _Product) -> tuple[list[Event], list
     return found
 
 
+def _took_their_place(narrow: list[Event], was_wide: list[Event], was_narrow: list[Event]) -> bool:
+    """Whether there are more narrow accesses. More than the base had in all may only be unrolled copies."""
+    if len(narrow) <= len(was_wide) + len(was_narrow):
+        return len(narrow) > len(was_narrow)
+    new, old = (
+        {each.instruction.source or each.instruction.offset for each in side} for side in (narrow, was_narrow)
+    )
+    return len(new) > len(old)
+
+
 def _can_wrap(sources: Sources, factors: tuple[int, ...], constant: int) -> bool:
     largest = (max(_LARGEST.get(each, _LIMIT) for each in sources.named(factor)) for factor in factors)
     return constant * math.prod(largest) > _LIMIT and (len(factors) > 1 or constant >= _LEAST_STRIDE)
@@ -117,7 +127,7 @@ def index_narrowed(change: CodeChange) -> Iterator[Hit]:
             was_wide, was_narrow = _by_width(before.get(pointers, []), product)
             is_wide, is_narrow = _by_width(accesses, product)
             # Where the base had it both ways, the wide ones must have become narrow, and not just have gone.
-            all_narrowed = not is_wide and len(is_narrow) > len(was_narrow)
+            all_narrowed = not is_wide and _took_their_place(is_narrow, was_wide, was_narrow)
             narrowed = was_wide and (all_narrowed or not was_narrow)
             wraps = narrowed and _can_wrap(head.sources, *product)
             events = [event for event, widths in accesses if product[0] in widths.narrow] if wraps else []

@@ -71,12 +71,14 @@ def _builds_on_itself(side: Side, fold: int, cycle: set[int]) -> bool:
 
 
 def _takes_in_values(side: Side, fold: int, cycle: set[int]) -> bool:
-    """A counter may start from loaded data, as over a sparse row, but it adds none."""
-    data, graph = DATA_BIT, side.graph
-    is_counter = graph.ops[fold] is Op.ADD and not any(
-        side.origins[each] & data for each in side.value_inputs[fold] if each not in cycle
-    )
-    return not is_counter
+    """A counter may start from loaded data, as over a sparse row, but it adds none.
+
+    For a counter that is converted to a float, the compiler may keep a float and add 1 to it.
+    """
+    graph, added = side.graph, [each for each in side.value_inputs[fold] if each not in cycle]
+    if graph.ops[fold] is Op.FLOAT_ADD:
+        return not added or any(graph.value(each) is None for each in added)
+    return graph.ops[fold] is not Op.ADD or any(side.origins[each] & DATA_BIT for each in added)
 
 
 def _accumulators(side: Side) -> dict[Fold, list[list[int]]]:
