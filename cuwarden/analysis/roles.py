@@ -141,6 +141,8 @@ class Usages:
 
     def _members(self, number: int) -> Iterator[tuple[Parameter, Usage]]:
         uses, size, stated, at = self._uses, self._sizes[number], self._stated.get(number), 0
+        array: Type | None = None  # of floats at a run-time index, of which instructions name only the first
+        reach = 0
         while at < size:
             low = self._dependence.of_parameter(Parameter(number, at), 1)
             paired = size - at >= _ADDRESS_BYTES and not at % _ADDRESS_BYTES and not size % _ADDRESS_BYTES
@@ -154,6 +156,15 @@ class Usages:
                     if type_ and type_.bits <= 8 * (size - at) and (paired or type_ is not F64)
                     else None
                 )
+            if Parameter(number, at) in self._dependence.indexed:
+                array, reach = (
+                    type_ if type_ and type_.is_float else None,
+                    self._dependence.indexed[Parameter(number, at)],
+                )
+            elif array and low & reach and not uses.read & low and array.bits <= 8 * (size - at):
+                type_ = array
+            elif type_ is not array:
+                array = None
             if paired and (self._pointers & low or (stated and stated.is_pointer)):
                 usage = Usage(Role.POINTER, I64, low, pointee=self._pointee(low))
             elif type_ and type_.is_float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,9 +18,10 @@ from cuwarden.differential.variations import (
     with_floats,
     with_grid,
     with_indices,
+    with_random,
     with_roles,
 )
-from cuwarden.ir.graph import signed
+from cuwarden.ir.graph import Graph, signed
 from cuwarden.ir.ops import Op
 from cuwarden.isa.sass_groups import BARRIERS, GLOBAL_ATOMICS, SHUFFLES, TO_WHOLE_NUMBERS
 from cuwarden.sanitizer.guess import Fill, Guess
@@ -31,9 +31,15 @@ _RANKING = (Op.FLOAT_MIN, Op.FLOAT_MAX, Op.MIN, Op.MAX, Op.LESS, Op.AT_MOST)
 _RAMP = 2.0**-10
 _WIDE = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 """The types that hold a long run of rising or falling numbers."""
+_KEYS = ("int32", "uint32", "int64", "uint64")
+_KEY_WIDTHS = (0.6, 0.8, 0.95)
+"""As shares of their type. The base runs only those that leave its index within reach."""
 _FAR_INDICES = Fill("random", 0, 1 << 18)
 _MANY_BLOCKS, _WHOLE_TILES = 19, 256
 _PATIENCE = 4
+_NARROW = range(3, 17)
+"""Bits. The usual launches pass fewer, and more take a far block."""
+_MOST_BLOCKS, _MOST_TRIPS = 300, 300
 _CROWD = 1 << 14  # threads
 
 
@@ -130,6 +136,23 @@ def _sorted_data(build: Build, seed: Guess) -> Iterator[Guess]:
         yield seed.with_fills({name: Fill("arange", step=step) for name, step in steps.items()})
 
 
+def _with_packed_keys(build: Build, seed: Guess) -> Iterator[Guess]:
+    """For a table whose entries are shifted or scaled down to an index, as sort keys are. Small ones all give 0."""
+    sites = build.subject.sites
+    cut = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.SHIFT_RIGHT, Op.CONVERT))
+    tables = [
+        each
+        for each in build.roles.targets.values()
+        if (each.indexes_global or each.indexes_shared) and each.dtype in _KEYS and each.loaded & cut
+    ]
+    for share in _KEY_WIDTHS:
+        for table in tables:
+            key = 3 << int(share * np.iinfo(table.dtype).bits) - 1
+            yield seed.with_fills(
+                {table.name: build.guesser.fill(table.name, seed)._replace(among=(key, key - key // 3))}
+            )
+
+
 def _wider(build: Build, seed: Guess, blocks: int) -> Iterator[Guess]:
     """With so many blocks along each axis in turn, and work for them."""
     roles, number = build.roles, build.guesser.number
@@ -140,14 +163,52 @@ def _wider(build: Build, seed: Guess, blocks: int) -> Iterator[Guess]:
         yield replace(seed.with_numbers(sizes), grid=(x, y, z))
 
 
+def _width(graph: Graph, node: int) -> int:
+    """How many bits of its operand a mask, a sign fill or a product keeps. A mask may be shifted left."""
+    if graph.ops[node] is Op.AND:
+        return next(filter(None, map(graph.value, graph.operands[node])), 0).bit_count()
+    detail: int = graph.details[node]
+    return (
+        detail if graph.ops[node] is Op.SIGN_FILL else graph.bits(node) + 1 - (detail & -detail).bit_length()
+    )
+
+
+def _kept_bits(build: Build) -> set[tuple[int, bool]]:
+    """To how many bits it cuts positions and counters, as `(short) i` and `trip % 8` do; with True for a counter."""
+    sites, found = build.subject.sites, set[tuple[int, bool]]()
+    graph, flow, dependence = sites.graph, sites.facts.flow, sites.dependence
+    counted = set(flow.recurrences)
+    for node in flow.live if counted else ():
+        if not counted.isdisjoint(flow.inputs[node]):
+            counted.add(node)
+    for node in flow.nodes_of(Op.AND, Op.SIGN_FILL, Op.SCALE):
+        grows = node in counted or dependence.of[node] & dependence.blocks
+        if grows and not dependence.of[node] & dependence.loaded and _width(graph, node) in _NARROW:
+            found.add((_width(graph, node), node in counted))
+    return found
+
+
+def _past_wraps(base: Build, head: Build, seed: Guess) -> Iterator[Guess]:
+    """With more threads, or more trips, than fit in the bits that only one build keeps."""
+    threads = math.prod(seed.block)
+    for bits, is_counter in sorted(_kept_bits(base) ^ _kept_bits(head)):
+        count = (1 << bits) + (1 << bits) // 8
+        if not is_counter:
+            yield from _wider(base, seed, count if count <= _MOST_BLOCKS else count // threads + 2)
+            continue
+        for size in (count, count * threads) if count <= _MOST_TRIPS else ():
+            sizes = (each.name for each in base.roles.fields if each.role in (Role.EXTENT, Role.COUNT))
+            yield from (replace(seed, patience=_PATIENCE).with_numbers({name: size}) for name in sizes)
+
+
 def _with_long_operands(build: Build, seed: Guess) -> Guess:
     """A 64-bit seed or mask needs its high word. One that becomes a float is more likely a count."""
-    sites, pick = build.subject.sites, random.Random(0)
+    sites = build.subject.sites
     counts = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.CONVERT))
     long = (
         each for each in build.roles.fields if each.is_operand and each.size == 8 and not each.bits & counts
     )
-    return seed.with_numbers({each.name: pick.getrandbits(63) for each in long})
+    return with_random(seed, long, 63)
 
 
 def _larger(build: Build, seed: Guess) -> Iterator[Guess]:
@@ -180,5 +241,7 @@ def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> 
         yield _with_halves(base, seed)
     if len(base.wiring.sites_of(GLOBAL_ATOMICS)) > len(head.wiring.sites_of(GLOBAL_ATOMICS)):
         yield crowded(base, seed)
+    yield _past_wraps(base, head, seed)
+    yield _with_packed_keys(base, seed)
     yield _sorted_data(base, seed)
     yield _larger(base, seed)

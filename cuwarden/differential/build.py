@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cuwarden.analysis import concrete
 from cuwarden.analysis.dependence import Read
 from cuwarden.analysis.provenance import bits_of
 from cuwarden.analysis.uses import union
@@ -19,9 +20,17 @@ from cuwarden.differential.wiring import Wiring, written_by
 from cuwarden.emulator.memory import Cause
 from cuwarden.emulator.threads import Action, Threads
 from cuwarden.emulator.trace import Trace
-from cuwarden.ir.ops import THREAD_AXES, Op
+from cuwarden.ir.ops import LANE, THREAD_AXES, Op
 from cuwarden.isa.abi import driver_words
-from cuwarden.isa.sass_groups import COMPARISONS, starts_division
+from cuwarden.isa.sass_groups import (
+    BARRIERS,
+    COMPARISONS,
+    GLOBAL_ATOMICS,
+    SHARED_ACCESSES,
+    SHUFFLES,
+    joined_with,
+    starts_division,
+)
 from cuwarden.launch.values import Array, BadValueError, storage
 from cuwarden.program import names
 from cuwarden.sanitizer.assumption import Assumption
@@ -33,6 +42,8 @@ from cuwarden.sanitizer.trial import Run
 
 _MOST_LINKINGS, _LONGEST_ROW = 8, 256
 _SUMMING = (Op.ADD, Op.EXTRACT, Op.PACK)
+_LINEAR = frozenset((*_SUMMING, Op.SPECIAL, Op.SCALE, Op.EXTEND, Op.CARRY, Op.PHI, Op.NOT))
+"""Anything else that is done with a thread's index alone may treat one warp unlike another."""
 _TEMPLATE_NUMBER = re.compile(r"(?<=[<,])\s*(?:\([\w: ]+\))?(-?\d+|true|false)[ul]*(?=\s*[,>])")
 
 
@@ -42,6 +53,8 @@ class Observed:
     outcomes: frozenset[tuple[int, bool]]
     """Each watched comparison, with each way in which it came out."""
     divides_by_zero: bool
+    leaves_early: bool
+    """Some threads exit while others of their block wait at a barrier."""
 
 
 def observed(attempt: Attempt) -> Observed:
@@ -78,6 +91,28 @@ class Build:
     def reads_block_size(self) -> bool:
         """If it does not, the code is for one size, although others may run cleanly."""
         return self.reads(driver_words(self.subject.cubin.arch).block_size, 0)
+
+    @functools.cached_property
+    def is_for_one_warp(self) -> bool:
+        """Whether it reduces by shuffles, and has nothing with which to tell warps apart or to let them meet."""
+        sites, subject = self.subject.sites, self.subject
+        graph, flow, dependence = sites.graph, sites.facts.flow, sites.dependence
+        is_told = self.reads_block_size or subject.bound or self.guesser.fixed_block or sites.tiling.tiles
+        if is_told or any(self.roles.thread_axes[1:]) or not self.wiring.sites_of(SHUFFLES):
+            return False
+        threads = {node for node in flow.by_op[Op.SPECIAL] if dependence.of[node] & dependence.threads}
+        splitting = (
+            node
+            for node in flow.live
+            if graph.ops[node] not in _LINEAR
+            and dependence.of[node] & dependence.threads
+            and not dependence.of[node] & ~dependence.threads
+        )
+        return (
+            not self.wiring.sites_of(BARRIERS | SHARED_ACCESSES | GLOBAL_ATOMICS)
+            and all(graph.details[node] != LANE for node in threads)
+            and all(graph.ops[each] is Op.EQUAL and graph.zero in flow.inputs[each] for each in splitting)
+        )
 
     @functools.cached_property
     def steps_by_grid(self) -> bool:
@@ -122,13 +157,29 @@ class Build:
         )
         return guess.with_fills({name: fill._replace(fill="rising") for name, fill in unordered})
 
-    def tests_only_its_thread(self, site: int) -> bool:
-        """Whether a comparison is of `threadIdx.x` and constants, outside any loop."""
+    def follows_from_bounds(self, site: int) -> bool:
+        """Whether a comparison of `threadIdx.x` comes out one way for all threads that `__launch_bounds__` allows."""
+        sites, values = self.subject.sites, dict[int, concrete.Values]()
+        graph, tests = sites.graph, sites.comparisons(site) if self.subject.bound else []
+        for node in sorted(reachable(tests, lambda node: sites.facts.flow.inputs.get(node, ()))):
+            if graph.ops[node] is Op.SPECIAL and graph.details[node] == THREAD_AXES[0]:
+                values[node] = np.arange(self.subject.bound or 0, dtype=np.uint32)
+            elif (value := graph.value(node)) is not None and graph.bits(node) in concrete.UNSIGNED:
+                values[node] = np.array([value], concrete.UNSIGNED[graph.bits(node)])
+            elif (apply := concrete.function_of(graph, node)) and values.keys() >= {*graph.operands[node]}:
+                values[node] = apply(*(values[each] for each in graph.operands[node]))
+            else:
+                return False
+        return bool(tests) and all(values[each].all() or not values[each].any() for each in tests)
+
+    def tests_only_its_block(self, site: int) -> bool:
+        """Whether a comparison is joined to another, and only a thread's place and the block's size decide both."""
         sites = self.subject.sites
-        dependence, flow = sites.dependence, sites.facts.flow
-        parts = reachable(sites.comparisons(site), lambda node: flow.inputs.get(node, ()))
-        inputs = union(map(dependence.of.__getitem__, parts))
-        return inputs == dependence.bits[THREAD_AXES[0]] and flow.recurrences.isdisjoint(parts)
+        dependence = sites.dependence
+        inputs = union(dependence.of[each] for each in sites.comparisons(site))
+        return bool(self._joined(site) and inputs) and not inputs & ~(
+            dependence.threads | dependence.block_sizes
+        )
 
     def reads(self, word: int, axis: int) -> bool:
         """Whether it reads a side of the block or the grid, which the driver keeps at `word`."""
@@ -139,23 +190,40 @@ class Build:
         outcomes = self._outcomes if self._trace is run.trace else set()
         tests = frozenset(each for each in outcomes if each[0] not in self._divisions)
         by_zero = any((site, False) in outcomes for site in self._divisions)
-        return Observed(footprint_of(self.subject, run), tests, by_zero)
+        leaves_early = any(each.exited for each in run.trace.splits)
+        return Observed(footprint_of(self.subject, run), tests, by_zero, leaves_early)
+
+    def _joined(self, site: int) -> tuple[int, bool] | None:
+        """The predicate that a comparison is joined with, and the value at which that leaves it the say.
+
+        Elsewhere the result of `a || b` shows nothing about `b`.
+        """
+        position, value = joined_with(self.wiring.statement(site)) or (None, False)
+        reads = self.wiring.operations[site].reads
+        return next(
+            ((use.first, value) for use in reads if (use.position, use.file) == (position, "P")), None
+        )
 
     def watch(self) -> None:
         """Notes from now on how each comparison comes out, and whether each divisor is other than zero."""
 
         def watching(site: int, action: Action, file: str, row: int) -> Action:
-            both = {(site, False), (site, True)}
+            both, joined = {(site, False), (site, True)}, self._joined(site)
 
             def watched(threads: Threads) -> None:
+                lanes = (
+                    threads.mask & (threads.predicates[joined[0]] == joined[1]) if joined else threads.mask
+                )
                 action(threads)
                 if threads.trace is not self._trace:
                     self._trace, self._outcomes = threads.trace, set()
                 if both <= self._outcomes:
                     return
                 result = threads.predicates[row] if file == "P" else threads.registers[row] != 0
-                held = np.count_nonzero(result & threads.mask)
-                self._outcomes |= {(site, bool(held)), (site, held == threads.lanes.bit_count())}
+                made = np.count_nonzero(lanes) if joined else threads.lanes.bit_count()
+                if made:
+                    held = np.count_nonzero(result & lanes)
+                    self._outcomes |= {(site, bool(held)), (site, held == made)}
 
             return watched
 

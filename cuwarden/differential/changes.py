@@ -16,6 +16,7 @@ from cuwarden.isa.sass_groups import (
     CONVERGENCE,
     GLOBAL_STORES,
     INTEGER_COMPARISONS,
+    LIBRARY_TESTS,
     ORDERING,
     SHARED_ACCESSES,
     compared,
@@ -27,8 +28,6 @@ _BANK = re.compile(r"c\[0x0\]\[0x[0-9a-f]+\]")
 _CONTEXT = 2
 """How many producers deep two instructions must agree, so that swapped operands count as a change."""
 _MOST_PATCHED = 16
-_LIBRARY_THRESHOLDS = (126, 152, 105615, 2147483648)
-"""In `exp2f`, `powf`, `sinf` and `sin` of CUDA 12 and 13. No input that is tried crosses them all."""
 
 
 def _texts(wiring: Wiring, fields: Sequence[Field]) -> dict[int, str]:
@@ -77,7 +76,15 @@ def _is_threshold(value: float) -> bool:
     """Unlike the counts of an unrolled loop and the bit patterns of floats, a user may have written it."""
     if isinstance(value, int):
         return 64 < abs(value) < 1 << 24
-    return 1e-13 < abs(value) < 1e13 and abs(value) not in _LIBRARY_THRESHOLDS
+    return 1e-13 < abs(value) < 1e13
+
+
+def _is_librarys(wiring: Wiring, site: int, value: float) -> bool:
+    """Whether a test is the maths library's own, for a range of arguments that no input may reach."""
+    return abs(value) in LIBRARY_TESTS and any(
+        LIBRARY_TESTS[abs(value)] in wiring.fed_by(producer, _CONTEXT)
+        for _, producer in wiring.inputs.get(site, ())
+    )
 
 
 def _clamped_to(wiring: Wiring) -> set[float]:
@@ -188,6 +195,7 @@ def changes_between(
             for site in each.operations
             if each.opcode(site) in COMPARISONS
             for value in _constants(each, site)
+            if not _is_librarys(each, site, value)
         ]
         for each in wirings
     ]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from cuwarden.analysis.dividers import DIVISOR
 from cuwarden.analysis.uses import union
 from cuwarden.differential import settings, variations
-from cuwarden.differential.aims import aimed
+from cuwarden.differential.aims import aimed, crowded
 from cuwarden.differential.build import left_by, observed
 from cuwarden.differential.changes import changes_between
 from cuwarden.differential.duel import Bout, Duel, Ending, Setting
@@ -45,7 +46,7 @@ BUDGETS = {
     "high": Budget(300_000, 24, 600_000, 48, 50_000),
 }
 _MOST_SHARES, _ROUNDS, _PER_ROUND, _PARENTS = 3, 32, 8, 6
-_MOST_LEADS, _MOST_PURSUED = 3, 16
+_MOST_LEADS, _MOST_PURSUED, _SCATTERED = 3, 16, 8
 _MOST_SHRINKS, _MOST_PROBES, _LONGER = 24, 4, 16
 
 
@@ -183,8 +184,16 @@ class Contest:
         ]
         outcomes = {outcome for each in attempts for outcome in observed(each).outcomes}
         found = {site for site, held in outcomes if (site, not held) not in outcomes}
-        is_full = any(each.guess.block[0] == build.subject.bound for each in attempts)
-        return {site for site in found if not (is_full and build.tests_only_its_thread(site))}
+        # In `t < 512 && t + 512 < blockDim.x` the first test follows from the second, which the largest block shows.
+        largest = max(map(math.prod, build.guesser.blocks))
+        full = {
+            site
+            for each in attempts
+            if math.prod(each.guess.block) == largest
+            for site in each.trial.executed
+        }
+        found -= {site for site in found & full if build.tests_only_its_block(site)}
+        return set(itertools.filterfalse(build.follows_from_bounds, found))
 
     def _found_by(self, side: int) -> Iterator[Guess]:
         """The launches of a build's own search that reach changed code which no compared launch has."""
@@ -356,6 +365,12 @@ class Contest:
         old, new = ((each.subject.static_end, each.subject.bound) for each in (base, head))
         wider = _widest(head.wiring) > _widest(base.wiring)
         self._play(variations.at_limits(base, seed, wider=wider, shared=old != new or doubted), 0, 2)
+
+    def crowd(self, seed: Guess) -> Iterator[Bout]:
+        """Launches in which threads are likelier to meet. A run that finds a difference ends before them."""
+        base = self.duel.base
+        tight = (*crowded(base, seed), *itertools.islice(variations.scattered(base, seed), _SCATTERED))
+        return (each for each in map(self.duel.bout, tight) if each.head and not each.base.trial.faults)
 
     def _with_negatives(self, seed: Guess) -> Iterator[tuple[str, Guess]]:
         """Each signed argument that a changed test of a patch reads, with a launch in which it is negative."""

@@ -16,7 +16,7 @@ from cuwarden.differential.data import host_variables
 from cuwarden.differential.footprint import Mismatch, contested
 from cuwarden.differential.matching import Matching, Signature
 from cuwarden.differential.rounding import beyond_rounding
-from cuwarden.emulator.memory import Cause, Space
+from cuwarden.emulator.memory import LANES, Cause, Space
 from cuwarden.emulator.threads import UNWRITTEN
 from cuwarden.isa.sass_groups import FETCHING_ATOMICS
 from cuwarden.launch.values import Array, storage
@@ -166,6 +166,8 @@ class Duel:
             base.wiring, matching.base, effort, replace(assumption, args=self.head.guesser.bounds)
         )
         self.base.guesser.variables = self.head.guesser.variables = host_variables(self.base, self.head)
+        if self.base.is_for_one_warp and self.head.is_for_one_warp:
+            self.base.guesser.blocks = self.head.guesser.blocks = [(LANES, 1, 1)]
         self.longest: int | None = None
         """The steps that the base may take."""
         self.takes_negatives = False

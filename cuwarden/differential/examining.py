@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from cuwarden.diff.results import Agreement, Results
-from cuwarden.differential import aims, far, hazards, sightings, variations, wording
+from cuwarden.differential import far, hazards, propagation, sightings, variations, wording
 from cuwarden.differential.build import Build
 from cuwarden.differential.contest import BUDGETS, Contest
 from cuwarden.differential.data import retyped
@@ -31,7 +31,6 @@ _LEAST_WITHOUT_LINES = 0.8
 """With no lines, nothing tells the slow path of a division from a branch of the user's."""
 _ON_BOUNDS = frozenset(("guard-removed", "comparison-changed"))
 _MOST_SOLVED, _FEW_ARGUMENTS = 4, 2
-_SCATTERED = 8
 _NARROWED = "index-narrowed"
 
 
@@ -148,6 +147,10 @@ def _shortfall(contest: Contest, recompiled: bool) -> str | None:
             tests := sorted(contest.one_sided(side) & contest.changes[side].thresholds.keys())
         ):
             return f"the changed test {where} {place(wiring.subject, tests[0])} always came out the same way"
+    if not lenient and (masked := propagation.masked(contest)):
+        side, site = masked
+        where = f"{'at' if side else 'of the base at'} {place(contest.changes[side].wiring.subject, site)}"
+        return f"the changed code {where} ran, but what it computes reached no result, as when it is 0 or NaN"
     return None
 
 
@@ -253,9 +256,10 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     remarks = {}
     in_vain = outcome is Agreement.SAME and contest.changes[0].is_patch
     suspected = _NARROWED in terms.suspicions or (
-        not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(*contest.changes))
+        not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(*wirings))
     )
-    if suspected and (wrap := far.wrap_between(duel, seed, in_vain)):
+    wrap = far.wrap_between(duel, seed, in_vain) if suspected else None
+    if wrap and (_NARROWED in terms.suspicions or not wrap.in_base_too):
         said = wording.wrapping(duel, wrap)
         remarks[_NARROWED] = f"{said} ({wording.launch(duel.base, wrap.guess)})"
         if _NARROWED not in terms.suspicions:
@@ -269,12 +273,8 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     disputed = any(each.accuses or each.doubt for each in contest.bouts)
     agreed = outcome.holds or (outcome is Agreement.UNTESTED and not disputed)
     clean = [each for each in contest.counted if not each.base.trial.faults]
-    if contest.accusation and "atomic-lost" in terms.suspicions:  # the contest ended before it came to these
-        tight = (
-            *aims.crowded(duel.base, seed),
-            *itertools.islice(variations.scattered(duel.base, seed), _SCATTERED),
-        )
-        clean += (each for each in map(duel.bout, tight) if each.head and not each.base.trial.faults)
+    if contest.accusation and "atomic-lost" in terms.suspicions:
+        clean += contest.crowd(seed)
     idle, start = (
         hazards.unexercised(duel.base, clean, contest.one_sided(0), contest.aimed[0]),
         base.program.loaded.addresses[base.section],

@@ -14,14 +14,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cuwarden.differential.build import Build
-from cuwarden.differential.changes import Changes
 from cuwarden.differential.duel import Duel
+from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.machine import MAX_STEPS, Emulator
 from cuwarden.emulator.memory import GlobalMemory, Part, Region
 from cuwarden.emulator.program import NotModelledError
 from cuwarden.emulator.trace import Trace
 from cuwarden.isa.abi import driver_words
-from cuwarden.isa.sass_groups import is_on_64_bits
+from cuwarden.isa.sass_groups import marks_of_64_bits
 from cuwarden.launch.device import packed, set_up
 from cuwarden.launch.launch_file import Shape
 from cuwarden.launch.values import Array
@@ -46,6 +46,8 @@ class Wrap:
     old: int
     """In bytes from the pointer."""
     new: int
+    in_base_too: bool
+    """The base has an index at both widths. A head that only got further with the narrow one then looks the same."""
 
 
 class _Folded(GlobalMemory):
@@ -124,10 +126,10 @@ def _launches(build: Build, seed: Guess, high_words: bool) -> Iterator[tuple[Gue
         yield sized(1 << 34, Role.EXTENT), along(0, index // 2 + 1_000)
 
 
-def may_have_narrowed(base: Changes, head: Changes) -> bool:
-    """Whether the head has fewer of some instruction on 64 bits."""
+def may_have_narrowed(base: Wiring, head: Wiring) -> bool:
+    """Whether the head has fewer of some kind of instruction on 64 bits."""
     old, new = (
-        Counter(each.mnemonic for each in map(side.wiring.statement, side.sites) if is_on_64_bits(each))
+        Counter(filter(None, map(marks_of_64_bits, map(side.statement, side.operations))))
         for side in (base, head)
     )
     return bool(old - new)
@@ -149,7 +151,10 @@ def _wrap(duel: Duel, guess: Guess, block: Shape) -> Wrap | None:
     for turns in range(1, _LARGEST // _WRAP + 1) if len(lost) else ():
         for at in np.flatnonzero(strange & np.isin(new + turns * _WRAP, lost))[:1].tolist():
             number, offset = divmod(int(new[at]) + turns * _WRAP, 2 * _LARGEST)
-            return Wrap(guess, block, names[number], int(sites[at]), offset, offset - turns * _WRAP)
+            in_base_too = bool(np.isin(old + turns * _WRAP, distant).any())
+            return Wrap(
+                guess, block, names[number], int(sites[at]), offset, offset - turns * _WRAP, in_base_too
+            )
     return None
 
 

@@ -60,6 +60,11 @@ class Footprint:
         )
 
     @property
+    def variety(self) -> int:
+        """How many different bytes it stores. Zeros, NaNs and one value in every element make few."""
+        return sum(len(np.bincount(each.values).nonzero()[0]) for each in self.written.values())
+
+    @property
     def size(self) -> int:
         return sum(len(each.places) for each in self.written.values())
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cuwarden.analysis.uses import union
+from cuwarden.cfg.walks import reachable
 from cuwarden.differential.build import Build, left_by, observed
 from cuwarden.differential.duel import Bout, Duel
 from cuwarden.differential.variations import is_data
@@ -24,6 +25,7 @@ from cuwarden.isa.sass_groups import (
 from cuwarden.sanitizer.faults import Fault, Problem
 from cuwarden.sanitizer.guess import ZEROS, Fill
 from cuwarden.sanitizer.judging import Attempt
+from cuwarden.ssa.kernel import Event
 
 _VECTOR = 16
 _OF_ORDERING = (Problem.RACE, Problem.IN_FLIGHT, Problem.SPLIT_BARRIER)
@@ -240,11 +242,23 @@ def _data_decide_who_meets(build: Build) -> bool:
 
 
 def _keeps_updates(duel: Duel) -> bool:
-    """Whether the head reads each buffer on which the base has atomics. Then only threads that meet can lose one."""
-    roles, events = duel.base.roles, duel.base.subject.sites.events.values()
-    updated = [roles.bases.get(each.node, 0) for each in events if each.op is Op.ATOMIC]
-    read = {name for name, each in duel.head.roles.targets.items() if each.loaded}
-    return all(updated) and all(each.name in read for each in roles.fields if each.bits & union(updated))
+    """Whether the head's stores to the buffers of the base's atomics each build on the element that they replace.
+
+    Then only threads that meet can lose an update.
+    """
+    old, new, flow = duel.base.roles, duel.head.roles, duel.head.subject.sites.facts.flow
+    updated = [
+        old.bases.get(each.node, 0) for each in duel.base.subject.sites.facts.flow.events_of(Op.ATOMIC)
+    ]
+    names = {each.name for each in old.fields if each.bits & union(updated)}
+    buffers = union(each.bits for each in new.fields if each.name in names)
+    stores = [each for each in flow.events_of(Op.STORE) if new.bases.get(each.node, 0) & buffers]
+
+    def builds_on_element(store: Event) -> bool:
+        parts = set(reachable([store.node], lambda node: flow.inputs.get(node, ())))
+        return any(each.address == store.address and each.node in parts for each in flow.events_of(Op.LOAD))
+
+    return all(updated) and bool(stores) and all(map(builds_on_element, stores))
 
 
 def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
@@ -261,7 +275,14 @@ def harmless(duel: Duel, bouts: Sequence[Bout], agreed: bool) -> Iterator[str]:
     if agreed and not any(further) and not any(each.reshaped for each in bouts):
         yield "guard-removed"
     if agreed and not unordered and not indexed and _barriers_tested(duel, bouts):
-        yield from ("barrier-removed", "barrier-moved")
+        yield "barrier-removed"
+        # The emulator counts a thread that has exited as arrived, and code that relies on that has hung on GPUs.
+        if all(
+            observed(each.base).leaves_early
+            for each in bouts
+            if each.head and observed(each.head).leaves_early
+        ):
+            yield "barrier-moved"
     own_slots = any(not each.by_base.all() for bout in bouts for each in bout.mismatches)
     if (
         (agreed or own_slots or _keeps_updates(duel))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -93,12 +93,9 @@ def _of_low_rank(build: Build, seed: Guess) -> Iterator[Guess]:
         yield from (with_roles(build, within, lambda *_, rank=rank: rank, Role.COUNT) for rank in (2, 3))
 
 
-def _with_operands(build: Build, guess: Guess, bits: int) -> Guess:
-    """The integer arguments that are only computed with, such as masks and seeds, get up to so many random bits."""
+def with_random(guess: Guess, fields: Iterable[Field], bits: int) -> Guess:
+    """Each of the arguments gets up to so many random bits."""
     pick = random.Random(bits)
-    fields = (
-        each for each in build.roles.fields if each.is_operand or (each.is_integer and each.dtype == "uint8")
-    )
     return guess.with_numbers({each.name: pick.getrandbits(min(bits, 8 * each.size - 1)) for each in fields})
 
 
@@ -239,7 +236,8 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     yield from _of_low_rank(build, seed)
     yield with_indices(build, seed, _UNORDERED)
     yield _with_integers(build, with_floats(build, seed, FLOAT_FILLS[3]), wide=False)
-    yield from (_with_operands(build, seed, bits) for bits in (31, 14))
+    operands = [each for each in fields if each.is_operand or (each.is_integer and each.dtype == "uint8")]
+    yield from (with_random(seed, operands, bits) for bits in (31, 14))
     yield with_roles(build, seed, lambda each, _: 4 * number(each, seed) + 3, Role.EXTENT)
     yield replace(with_floats(build, seed, FLOAT_FILLS[1]), margins={})  # so that addresses cross 4 GiB
     yield with_floats(build, seed, FLOAT_FILLS[1])

@@ -95,6 +95,14 @@ class Wiring:
             sites = {user for site in sites for user in self._users.get(site, ())}
         return found
 
+    def fed_by(self, site: int, steps: int) -> set[str]:
+        """The opcodes that an instruction's result reaches in so many steps."""
+        sites, found = {site}, set[str]()
+        for _ in range(steps):
+            sites = {user for each in sites for user in self._users.get(each, ())}
+            found.update(map(self.opcode, sites))
+        return found
+
     def stored_type(self, site: int) -> str | None:
         """Of the floats that a store writes, where the arithmetic before it tells."""
         statement = self.statement(site)

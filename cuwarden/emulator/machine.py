@@ -17,6 +17,7 @@ from cuwarden.emulator.lanes import lowest
 from cuwarden.emulator.loader import Loaded
 from cuwarden.emulator.memory import (
     LOCAL_WINDOW,
+    PARAMETERS,
     SHARED_WINDOW,
     STACK_TOP,
     FaultError,
@@ -164,7 +165,7 @@ class Emulator:
         filled |= zip(places, arguments, strict=True)
         # Wide loads may run past the last parameter.
         end = max(start, *(at + len(data) for at, data in filled.items()))
-        bank = Region("the kernel's parameters", Space.CONSTANT, 0, end + -end % 16)
+        bank = Region(PARAMETERS, Space.CONSTANT, 0, end + -end % 16)
         for at, data in filled.items():
             bank.write(data, at)
         least = cubin.figures.get((Attribute.MIN_STACK_SIZE, kernel), 0)

@@ -15,6 +15,8 @@ SHARED_WINDOW = 0x7E00 << 32
 LOCAL_WINDOW = 0x7D00 << 32
 """Where shared and local memory appear among generic addresses."""
 STACK_TOP = 0xFFFC00
+PARAMETERS = "the kernel's parameters"
+"""The name of their region."""
 
 # Allocations lie further apart than a scaled 32-bit index reaches. Each straddles a multiple of 2**32, so
 # that code which drops the carry into an address's high word goes wrong.

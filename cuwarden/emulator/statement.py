@@ -8,7 +8,7 @@ import numpy as np
 
 from cuwarden.emulator import semantics
 from cuwarden.emulator.lanes import as_bits
-from cuwarden.emulator.memory import LANES, GlobalMemory, Region, Space
+from cuwarden.emulator.memory import LANES, PARAMETERS, GlobalMemory, Region, Space
 from cuwarden.emulator.threads import FIRST_UNIFORM, FIRST_UNIFORM_PREDICATE, Grid, Threads
 from cuwarden.launch.values import Array
 
@@ -20,7 +20,7 @@ def execute(text: str, given: Mapping[str, Array], bank: bytes = b"", word: int 
     Each 32 lanes are a warp, within which uniform registers must be equal. `bank` is constant bank 0.
     """
     count = len(next(iter(given.values()))) if given else LANES
-    parameters = Region("the kernel's parameters", Space.CONSTANT, 0, len(bank))
+    parameters = Region(PARAMETERS, Space.CONSTANT, 0, len(bank))
     parameters.write(bank)
     threads = Threads(Grid(GlobalMemory(), {0: parameters}, frozenset(), 0, (count, 1, 1)), [(0, 0, 0)], 0)
     files = {"R": (threads.registers, FIRST_UNIFORM), "P": (threads.predicates, FIRST_UNIFORM_PREDICATE)}

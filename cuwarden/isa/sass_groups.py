@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from cuwarden.isa.model import Operand, Statement
+from cuwarden.isa.model import Operand, Register, Statement
 
 GLOBAL_LOADS = frozenset(("LDG", "LD", "LDGSTS", "UBLKCP"))
 GLOBAL_ATOMICS = frozenset(("ATOM", "ATOMG", "RED", "REDG"))
@@ -33,10 +33,13 @@ ASYNC_COPIES = frozenset(("LDGSTS",))
 MATRIX_ACCESSES = frozenset(("LDSM", "STSM"))
 SPECIAL_READS = frozenset(("S2R", "S2UR"))
 CLAMPS = frozenset(("FMNMX", "HMNMX2", "IMNMX", "VIMNMX"))
+FLOAT_SUMS = frozenset(("FADD", "FFMA", "DADD", "DFMA", "HADD2", "HFMA2")) | TENSOR_PRODUCTS
 TO_WHOLE_NUMBERS = frozenset(("F2I", "FRND"))
 INTEGER_COMPARISONS = frozenset(("ISETP", "UISETP"))
 BROADCASTS = frozenset(("R2UR", "REDUX", "CREDUX"))
 """They give a whole warp one value."""
+LIBRARY_TESTS: dict[float, str] = {126: "MUFU", 152: "F2I", 105615: "F2I", 2147483648: "F2I"}
+"""What `exp2f`, `powf`, `sinf` and `sin` of CUDA 12 and 13 compare a value with, and the opcode that it goes to."""
 
 _FLOPS = {
     **dict.fromkeys(("FADD", "FMUL", "FMNMX", "MUFU", "DADD", "DMUL"), 1),
@@ -71,8 +74,9 @@ def starts_division(statement: Statement) -> bool:
     return statement.opcode == "I2F" and "RP" in statement.modifiers
 
 
-def is_on_64_bits(statement: Statement) -> bool:
-    return not _ON_64_BITS.isdisjoint(statement.modifiers)
+def marks_of_64_bits(statement: Statement) -> frozenset[str]:
+    """The modifiers that show work on 64 bits. The opcode says less: a carry is added by `IMAD.X` or `IADD3.X`."""
+    return _ON_64_BITS.intersection(statement.modifiers)
 
 
 def access_bytes(statement: Statement) -> int:
@@ -136,3 +140,13 @@ def operations(statement: Statement) -> int:
 def compared(statement: Statement) -> tuple[Operand, ...]:
     """The operands of one of `COMPARISONS` that follow what it writes: a register, or two predicates."""
     return statement.operands[1 if statement.opcode == "FSET" else 2 :]
+
+
+def joined_with(statement: Statement) -> tuple[int, bool] | None:
+    """For `a < b AND p` or `OR p`: the position of `p`, and the value at which it leaves the result to `a < b`."""
+    if statement.opcode not in COMPARISONS or len(compared(statement)) < 3 or "XOR" in statement.modifiers:
+        return None
+    position = len(statement.operands) - len(compared(statement)) + 2
+    predicate = statement.operands[position]
+    is_negated = isinstance(predicate, Register) and predicate.negated
+    return position, ("AND" in statement.modifiers) != is_negated

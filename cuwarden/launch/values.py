@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -135,7 +136,19 @@ def _number(value: int | float, size: int) -> bytes:
         raise BadValueError(
             f"no {'float' if is_float else 'integer'} has {size} bytes; use {{struct = [...]}}"
         )
+    return _packed(value, dtype)
+
+
+@functools.lru_cache(4096)
+def _packed_integer(value: int, dtype: str) -> bytes:
     return converted([value], dtype).tobytes()
+
+
+def _packed(value: object, dtype: str) -> bytes:
+    """A search makes thousands of launches with much the same integers. As keys, 0.0 and -0.0 would be one."""
+    if type(value) is int:
+        return _packed_integer(value, dtype)
+    return converted(value if isinstance(value, list) else [value], dtype).tobytes()
 
 
 def _element(table: dict[str, Any], key: str, buffers: Mapping[str, Buffer]) -> tuple[str, int, int]:
@@ -166,8 +179,7 @@ def _sized(value: object, buffers: Mapping[str, Buffer], depth: int = 0) -> tupl
             return _struct([_sized(each, buffers, depth + 1) for each in members])
         case dict() if len(value) == 1 and "struct" not in value:
             ((name, numbers),) = check_keys(value, [*DTYPES, "struct", "load", "buffer"]).items()
-            elements = converted(numbers if isinstance(numbers, list) else [numbers], DTYPES[name])
-            return (elements.tobytes(),), elements.itemsize
+            return (_packed(numbers, DTYPES[name]),), storage(DTYPES[name]).itemsize
     raise BadValueError(
         f"{value!r:.60} is not a value; expected a buffer's name, a number, or a table such as {{f16 = 1.0}}"
     )

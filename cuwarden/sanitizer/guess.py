@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -152,6 +153,9 @@ class Guesser:
         self.variables: Mapping[str, Mapping[str, Any]] = {}
         """By symbol, the `[globals]` of every launch, each as the table of a buffer."""
         self.bounds: dict[str, Bounds] = {}
+        counts = {role: itertools.count() for role in Role}
+        self._order = {each: next(counts[each.role]) for each in roles.fields}
+        """Among the fields of its role."""
         matched = set()
         for each in (each for each in roles.fields if each.role is not Role.POINTER):
             whole = each.size == subject.parameters[each.parameter][1]
@@ -177,7 +181,7 @@ class Guesser:
 
     def _usual(self, each: Field, guess: Guess) -> float:
         """Extents are unequal and end inside the second block, and strides are larger than extents."""
-        order = [other for other in self.roles.fields if other.role is each.role].index(each)
+        order = self._order[each]
         if each.fixed is not None:
             return each.fixed
         if each.role is Role.FLOAT:

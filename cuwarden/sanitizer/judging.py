@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from cuwarden.analysis.uses import union
 from cuwarden.emulator.lanes import lowest
-from cuwarden.emulator.memory import LANES, Space
+from cuwarden.emulator.memory import LANES, PARAMETERS, Space
 from cuwarden.emulator.threads import padded
 from cuwarden.ir.ops import THREAD_AXES, Op
 from cuwarden.launch.launch_file import Shape
@@ -124,6 +124,16 @@ class Judge:
         addresses = union(sites.address_inputs(each) for each in fault.sites if each in sites.events)
         return bool(self._constants & (addresses | union(map(sites.guard_inputs, sites.guards))))
 
+    def rests_on_table(self, fault: Fault) -> bool:
+        """Whether it reads past an array among the parameters at an index from memory, as by an atom's type.
+
+        The host fills both, and no guess knows how many entries it uses.
+        """
+        if fault.problem is not Problem.OUT_OF_BOUNDS or fault.region != PARAMETERS:
+            return False
+        varying = self._address(fault) & self._sites.dependence.varying
+        return bool(varying) and not varying & ~self._sites.dependence.loaded
+
     def wants_one_block(self, fault: Fault) -> bool:
         """Whether each block stores its result in one place that nothing reads, as a reduction's last pass would."""
         target, dependence = (
@@ -152,7 +162,7 @@ class Judge:
 
         No guess can be sure to keep such rows or indices apart, so this is always a precondition.
         """
-        if self.rests_on_constants(fault):
+        if self.rests_on_constants(fault) or self.rests_on_table(fault):
             return True
         if fault.problem is not Problem.RACE:
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def _in_macro(macro: str, source: str, count: int) -> list[str]:
     body = re.search(rf"#\s*define\s+{macro}\((?:.*\\\r?\n)*.*", source)
     text = body[0].replace("\\", " ") if body else ""
     lists = (_in_definition("k", f"k({text[head.end() :]}", 1, count) for head in _KERNEL_HEAD.finditer(text))
-    found = {tuple(each) for each in lists if each}
+    found = set(filter(None, lists))
     return [*found.pop()] if len(found) == 1 else []
 
 
@@ -77,10 +78,13 @@ def declared_names(symbol: str, source: str, line: int, count: int) -> list[str]
     """From the kernel's definition, or from the macro that makes it. Empty unless all of them are found."""
     bare = names.without_arguments(names.without_parameters(names.demangle(symbol))).rpartition("::")[2]
     macro = macro_at(source, line)
-    return _in_definition(bare, source, line, count) or (_in_macro(macro, source, count) if macro else [])
+    return [
+        *(_in_definition(bare, source, line, count) or (_in_macro(macro, source, count) if macro else ()))
+    ]
 
 
-def _in_definition(bare: str, source: str, line: int, count: int) -> list[str]:
+@functools.lru_cache(64)  # each instance of a template asks
+def _in_definition(bare: str, source: str, line: int, count: int) -> tuple[str, ...]:
     """The last that starts by `line`."""
     source = _COMMENT.sub(lambda match: "\n" * match[0].count("\n"), source)
     heads = list(re.finditer(rf"(def\s+)?\b{re.escape(bare)}\s*\(", source))
@@ -96,5 +100,5 @@ def _in_definition(bare: str, source: str, line: int, count: int) -> list[str]:
         if not head[1] and parts and "..." in parts[-1]:  # a pack stands for the rest
             found[-1:] = [f"{found[-1]}_{number}" for number in range(count - len(found) + 1)]
         if len(found) == count:
-            return found
-    return []
+            return tuple(found)
+    return ()

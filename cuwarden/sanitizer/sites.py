@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cuwarden.analysis.dependence import Dependence
 from cuwarden.analysis.facts import Facts
@@ -67,9 +67,20 @@ class Sites:
         """All of them, for a site that is not known to be an access."""
         event = self.events.get(site)
         if event is None or event.address is None:
-            return self.everything
+            return self._index_inputs(site) or self.everything
         parts = self.facts.flow.inputs.get(event.node, ()) if event.op is Op.COPY else (event.address,)
         return union(self.dependence.of[each] for each in parts)
+
+    def _index_inputs(self, site: int) -> int:
+        """Of a read of constant memory."""
+        lookups = (each for each in self._results(site) if self.graph.ops[each] is Op.LOOKUP)
+        return union(self.dependence.of[index] for each in lookups for index in self.graph.operands[each])
+
+    def _results(self, site: int) -> Sequence[int]:
+        for block, results in self.kernel.results.items():
+            if site in (own := self.of_block(block)):
+                return results[own.index(site)]
+        return ()
 
     def guard_inputs(self, site: int) -> int:
         return self._inputs(self.guards[site]) if site in self.guards else 0
@@ -98,14 +109,11 @@ class Sites:
     def comparisons(self, site: int) -> list[int]:
         """Those that an instruction makes."""
         graph = self.graph
-        for block, results in self.kernel.results.items():
-            if site in (own := self.of_block(block)):
-                parts = reachable(
-                    results[own.index(site)],
-                    lambda node: graph.operands[node] if graph.ops[node] in (Op.NOT, Op.AND) else (),
-                )
-                return sorted((each for each in parts if graph.ops[each] in COMPARISONS), reverse=True)
-        return []
+        parts = reachable(
+            self._results(site),
+            lambda node: graph.operands[node] if graph.ops[node] in (Op.NOT, Op.AND) else (),
+        )
+        return sorted((each for each in parts if graph.ops[each] in COMPARISONS), reverse=True)
 
     @property
     def stores(self) -> bool:

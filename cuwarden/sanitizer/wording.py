@@ -194,7 +194,9 @@ class Scene:
 
 def arguments(guesser: Guesser, guess: Guess) -> str:
     fields = [each for each in guesser.roles.fields if each.is_integer]
-    shown = "".join(f", {each.name} = {guesser.number(each, guess)}" for each in fields[:_MOST_ARGUMENTS])
+    shown = "".join(
+        f", {each.name} = {str(guesser.number(each, guess)).lower()}" for each in fields[:_MOST_ARGUMENTS]
+    )
     return shown + ", ..." * (len(fields) > _MOST_ARGUMENTS)
 
 
@@ -253,6 +255,8 @@ def standing_precondition(subject: Subject, judge: Judge, fault: Fault, attempt:
     if judge.rests_on_constants(fault):
         noun = _NOUNS[RULE_OF[fault.problem]]
         return f"needs the host's sizes in constant memory: with those guessed, there is {noun} at {where}"
+    if judge.rests_on_table(fault):
+        return f"needs the indices in memory to stay within the array among its parameters at {where}"
     if fault.in_lockstep:
         return (
             f"needs the lanes of a warp to run in lockstep at {where}, "

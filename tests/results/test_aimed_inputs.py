@@ -40,6 +40,15 @@ BUGS = {
     "eight_warps_only": f"__shared__ float s[32]; float v = x[T]; {_WARP % 16} if (T % 32 == 0) s[T / 32] = v;"
     f" __syncthreads(); v = T < blockDim.x / 32 ? s[T] : 0; {_WARP % '«16¦4»'} if (!T) y[0] = v;",
     "eight_rows_only": "y[blockIdx.y * blockDim.x + T] = x[blockIdx.y «¦% 8»];",
+    "threshold_of_powf": "EACH float v = x[i]; y[i] = powf(z[i], 1.5f) + («v¦v > 152 ? 0 : v»);",
+    "threshold_of_exp2f": "EACH float v = x[i]; y[i] = «v¦v < -126 ? 0 : v»;",
+    "byte_of_block": "y[blockIdx.x * blockDim.x + T] = x[«¦(unsigned char)» blockIdx.x];",
+    "short_position": "EACH y[i] = x[«¦(unsigned short)» i];",
+    "ninth_tile": "float v = 0; for (int j = 0; j * 128 < n; j++) v += x[j * 128 + T] * z[j «¦% 8»]; y[T] = v;",
+    "ninth_stride": "for (int j = T, k = 0; j < n; j += blockDim.x, k++) y[j] = x[j] * z[k «¦% 8»];",
+    "clamped_in_second_warp": f"float v = x[T]; {_WARP % 16} y[T] = v * z[«T¦min(T, 40u)»];",
+    "second_warp": f"float v = x[T]; {_WARP % 16} y[T] = «v¦T < 32 ? v : 0»;",
+    "packed_key": "EACH y[i] = x[p[i] >> «24¦25»] + z[p[i] & 0xfff];",
     "whole_tiles": "y[T] = x[T] * («(n + 127) / 128¦n / 128 + (n > 0)»);",
 }
 REFACTORS = {
@@ -47,6 +56,12 @@ REFACTORS = {
     "¦size_t length = p[i + 1] - p[i]; for (size_t j = 0; j != length; j++) v += x[p[i] + j];» y[i] = v;",
     "last_tile_apart": "float v = 0; int t = 0; «for (; t < n; t += 128) if (t + T < n) v += x[t + T];"
     "¦for (; t + 128 <= n; t += 128) v += x[t + T]; if (t + T < n) v += x[t + T];» y[blockIdx.x * 128 + T] = v;",
+    "one_warp_peeled": "float v = 0; int t = 0; «for (; t < n; t += 32) if (t + T < n) v += x[t + T];"
+    "¦for (; t + 32 <= n; t += 32) v += x[t + T]; if (t + T < n) v += x[t + T];»"
+    f" {_WARP % 16} if (!T) y[blockIdx.x] = v;",
+    "unused_product": "EACH float v = «*(volatile const float*)(z + i) * 1.5f¦0»; y[i] = n < 0 ? v : x[i];",
+    "only_its_sign": "EACH y[i] = x[i] * «4¦8» > 0;",
+    "implied_by_its_neighbour": "if («T < 512 &&¦» T + 512 < blockDim.x) y[T] = x[T]; y[1024 + T] = z[T];",
     "branch_to_select": "EACH «if (p[i] & 1) y[i] = x[i]; else y[i] = z[i];"
     "¦float a = x[i], b = z[i]; y[i] = p[i] & 1 ? a : b;»",
     "zeros_not_skipped": "EACH float v = 0; for (int j = 0; j < 9; j++) «if (z[j] != 0)¦» v += z[j] * x[j * n + i];"
@@ -65,6 +80,7 @@ REFACTORS = {
 }
 RACES = {
     "broadcast": "int i = blockIdx.x * blockDim.x + T; «atomicAdd(y + i * n, x[i]);¦y[i * n] += x[i];»",
+    "reads_another_element": "EACH float v = x[i] * y[n + i]; «atomicAdd(y + i, v)¦y[i] = v»;",
     "far_apart": "EACH «atomicAdd(y + i % 4096, x[i]);¦y[i % 4096] += x[i];»",
     "broadcast_and_doubled": "int i = blockIdx.x * blockDim.x + T; «atomicAdd(y + i * n, x[i]);¦y[i * n] += 2 * x[i];»",
 }
@@ -77,6 +93,60 @@ __global__ void __launch_bounds__(256) within_bounds(float* y, const float* x) {
 }
 __global__ void __launch_bounds__(256) beyond_bounds(float* y, const float* x) {
   «if (T < 250)¦» y[blockIdx.x * 256 + T] = x[T];
+}
+__global__ void __launch_bounds__(256) behind_another_test(float* y, const float* x, const int* p) {
+  if (T < p[0] «&& T < 250¦») y[blockIdx.x * 250 + T] = x[T];
+}
+__global__ void scaled_key(float* y, const float* x, const unsigned long long* keys) {
+  y[T] = x[(int)(keys[T] / «1e14¦1e15»)];
+}
+__global__ void leaves_early(float* y, const float* x, int n) {
+  __shared__ float first;
+#pragma unroll 1
+  for (int at = 0; at «¦+ (int)T» < n; at += blockDim.x) {
+    if (!T) first = x[at];
+    __syncthreads();
+    if (at + (int)T < n) y[at + T] = first;
+    __syncthreads();
+  }
+}
+__global__ void single_factor(float* y, const float* x) {
+  const float v = x[T];
+  y[T] = «(double)¦» tanhf(v) * v * («0.134145¦0.134145f» * v * v + 1);
+}
+__global__ void wide_test_dropped(float* y, const float* x, int n) {
+  const long long row = blockIdx.x;
+  float v = 0;
+  «_Pragma("unroll 1")¦_Pragma("unroll 4")»
+  for (int j = 0; j < n; j++) {
+    «if (x[row * n + j + 1] > 9) v += 1;¦»
+    const int at = row * n + j;
+    v += x[at];
+  }
+  y[blockIdx.x * blockDim.x + T] = v;
+}
+struct Table { float scale[48]; };
+__global__ void later_entry(float* y, const float* x, Table table) {
+  y[T] = table.scale[max(T & 7, 1u)] * (x[T] «*¦+» x[T + 1]);
+}
+__global__ void lost_in_nan(float* y, const float* x) {
+  y[T] = sqrtf(-2 - fabsf(x[T])) + x[T + 1] * «3¦x[T + 2]»;
+}
+__global__ void lost_on_the_stack(float* y, const float* x, const int* p) {
+  float kept[16] = {};
+  const float a = x[T] * x[T + 1], b = x[T] * x[T + 2];
+  kept[p[T + 1] & 7] = «a¦b»;
+  kept[8 + (p[T + 2] & 7)] = «b¦a»;
+  y[T] = sqrtf(-2 - fabsf(x[T])) + kept[p[T] & 15];
+}
+__global__ void float_counter(float* y, const float* x, int n) {
+  «double count = 0;¦»
+  for (int j = 0; j < n; j++ «, count += 1¦») y[j * blockDim.x + T] = x[T] * (float)«count¦(2 * j)»;
+}
+__global__ void by_kind(float* y, const int* kinds, const int* counts, Table table) {
+  float v = «1¦table.scale[kinds[blockIdx.x * blockDim.x + T]]»;
+  for (int j = 0; j < counts[T] * 500; j++) v = v * v + 0.25f;
+  y[blockIdx.x * blockDim.x + T] = v;
 }
 __device__ unsigned placed(unsigned at, size_t rank, const size_t* dims, const size_t* steps) {
   unsigned place = 0;
@@ -110,7 +180,9 @@ def kernels(tmp_path_factory):
     return {each.demangled.partition("(")[0]: each for each in result.kernels}
 
 
-@pytest.mark.parametrize("name", [*BUGS, "other_shape", "short_seed", "beyond_bounds"])
+@pytest.mark.parametrize(
+    "name", [*BUGS, "other_shape", "short_seed", "scaled_key", "later_entry", "beyond_bounds"]
+)
 def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert kernels[name].results.outcome == "different", kernels[name].results.reason
     shown = next(each for each in kernels[name].findings if each.rule == "results-changed")
@@ -126,6 +198,43 @@ def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
 def test_a_lost_atomic_is_tried_where_threads_meet(kernels, name):
     errors = {each.rule for each in kernels[name].findings if each.severity == "error"}
     assert errors & {"data-race", "atomic-lost"}
+
+
+def test_a_test_that_only_its_neighbour_turned_does_not_count_as_tried(kernels):
+    kernel = kernels["behind_another_test"]
+    assert not kernel.results.outcome.holds
+    assert any(each.severity == "error" for each in kernel.findings)
+
+
+def test_equal_results_do_not_excuse_threads_that_now_exit_before_a_barrier(kernels):
+    assert kernels["leaves_early"].results.outcome == "same"
+    assert ("barrier-moved", "warning") in {
+        (each.rule, each.severity) for each in kernels["leaves_early"].findings
+    }
+
+
+def test_a_constant_that_only_became_single_has_not_changed(kernels):
+    assert not [each for each in kernels["single_factor"].findings if "0.134145 ->" in each.message]
+
+
+def test_more_copies_of_an_index_that_was_narrow_already_are_no_narrowing(kernels):
+    assert "index-narrowed" not in {each.rule for each in kernels["wide_test_dropped"].findings}
+
+
+@pytest.mark.parametrize("name", ["lost_in_nan", "lost_on_the_stack"])
+def test_a_change_whose_values_reach_no_result_is_untested(kernels, name):
+    results = kernels[name].results
+    assert (results.outcome, "reached no result" in results.reason) == ("untested", True)
+
+
+def test_a_float_that_only_counts_is_no_sum(kernels):
+    assert "accumulation-lost" not in {each.rule for each in kernels["float_counter"].findings}
+
+
+def test_indices_into_an_array_among_the_parameters_are_the_hosts_to_keep_in_range(kernels):
+    assert not [each for each in kernels["by_kind"].findings if each.severity == "error"]
+    (kernel,) = cuwarden.sanitize(cuwarden.load(built(1), kernel="by_kind*", jobs=1)).kernels
+    assert any("within the array among its parameters" in str(each) for each in kernel.preconditions)
 
 
 @pytest.mark.parametrize("name", [*REFACTORS, "within_bounds"])
