@@ -11,8 +11,11 @@ from tests import nvidia
 PEERS = nvidia.BUILD / "peers" / "bin"
 _NPP_VERDICTS = r"\b158 structural"
 _ONE_PROCESS = ("--jobs", "1", "--arch", "sm_90")
+_DIFF, _STATIC = ("diff", "--no-config"), ("--effort", "none")
+_ONE_CHANGED = r"\b1 (semantic|structural)"
 _CUOBJDUMP = nvidia.CUDA / "bin" / "cuobjdump"
 _PARSE = "import sys; {}; print('parsed', sum(bool(parse(open(each).read(){})) for each in sys.argv[1:]))"
+_OUR_PARSER = "from cuwarden.parsers.ptx import parse_ptx as parse"
 
 Inputs = dict[str, list[str]]
 
@@ -33,7 +36,23 @@ def _cuwarden(expected, *arguments):
 
 
 def _diff(expected, *arguments):
-    return _cuwarden(expected, "diff", "--no-config", *arguments)
+    return _cuwarden(expected, *_DIFF, *arguments)
+
+
+def _first_release(paths, expected, *arguments):
+    return timed([sys.executable, *paths["first release"], *arguments], expected, codes=(0, 1))
+
+
+def _against_first_release(work, needs, expected, command, *options):
+    """`options` leave out the work that the first release did not do."""
+    return Row(
+        f"`{' '.join((command[0], *options))}` of {work}",
+        f"cuwarden at {FIRST_RELEASE}",
+        1,
+        (needs, "first release"),
+        lambda paths: _cuwarden(expected, *command, *options, *paths[needs]),
+        lambda paths: _first_release(paths, expected, *command, *paths[needs]),
+    )
 
 
 def _diff_instances(paths):
@@ -105,18 +124,7 @@ ROWS = {
         4,
         ("releases", "first release"),
         lambda paths: _diff(_NPP_VERDICTS, "--effort", "none", *_ONE_PROCESS, *paths["releases"]),
-        lambda paths: timed(
-            [
-                sys.executable,
-                *paths["first release"],
-                "diff",
-                "--no-config",
-                *_ONE_PROCESS,
-                *paths["releases"],
-            ],
-            _NPP_VERDICTS,
-            codes=(0, 1),
-        ),
+        lambda paths: _first_release(paths, _NPP_VERDICTS, *_DIFF, *_ONE_PROCESS, *paths["releases"]),
     ),
     "library": Row(
         "`diff` of cuSPARSE against a copy with one kernel changed",
@@ -147,9 +155,25 @@ ROWS = {
         "`pyptx`",
         10,
         ("ptx",),
-        lambda paths: _parsed(
-            sys.executable, "from cuwarden.parsers.ptx import parse_ptx as parse", ", each", paths["ptx"]
-        ),
+        lambda paths: _parsed(sys.executable, _OUR_PARSER, ", each", paths["ptx"]),
         lambda paths: _parsed(PEERS / "python", "from pyptx.parser import parse", "", paths["ptx"]),
+    ),
+    "small-first": _against_first_release("one small kernel", "small", _ONE_CHANGED, _DIFF, *_STATIC),
+    "cubin-first": _against_first_release("nvJPEG's cubin", "cubins", _ONE_CHANGED, _DIFF, *_STATIC),
+    "library-first": _against_first_release("cuSPARSE", "edited", _ONE_CHANGED, _DIFF, *_STATIC),
+    "inspect-first": _against_first_release(
+        "cuSPARSE's SASS", "cusparse", "kernels", ("inspect", "--isa", "sass")
+    ),
+    "audit-first": _against_first_release("nvJPEG", "nvjpeg", "site", ("audit",), "--no-advisories"),
+    "audit-advised-first": _against_first_release("nvJPEG", "nvjpeg", "site", ("audit",)),
+    "ptx-first": Row(
+        "Parsing cuRAND's PTX",
+        f"cuwarden at {FIRST_RELEASE}",
+        1,
+        ("ptx", "first release"),
+        lambda paths: _parsed(sys.executable, _OUR_PARSER, ", each", paths["ptx"]),
+        lambda paths: _parsed(
+            sys.executable, f"sys.path[:0] = {paths['first release']}; {_OUR_PARSER}", ", each", paths["ptx"]
+        ),
     ),
 }
