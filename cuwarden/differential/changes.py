@@ -8,7 +8,11 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from cuwarden.analysis.operations import float_width
+from cuwarden.cfg.walks import reachable
 from cuwarden.differential.wiring import Wiring
+from cuwarden.ir.graph import float_value
+from cuwarden.ir.ops import MERGES, Op
 from cuwarden.isa.model import Immediate, Register
 from cuwarden.isa.sass_groups import (
     CLAMPS,
@@ -18,6 +22,7 @@ from cuwarden.isa.sass_groups import (
     INTEGER_COMPARISONS,
     LIBRARY_TESTS,
     ORDERING,
+    SELECTS,
     SHARED_ACCESSES,
     compared,
 )
@@ -28,6 +33,7 @@ _BANK = re.compile(r"c\[0x0\]\[0x[0-9a-f]+\]")
 _CONTEXT = 2
 """How many producers deep two instructions must agree, so that swapped operands count as a change."""
 _MOST_PATCHED = 16
+_CHOICES = (*MERGES, Op.SELECT)
 
 
 def _texts(wiring: Wiring, fields: Sequence[Field]) -> dict[int, str]:
@@ -80,15 +86,26 @@ def _is_threshold(value: float) -> bool:
 
 
 def _is_librarys(wiring: Wiring, site: int, value: float) -> bool:
-    """Whether a test is the maths library's own, for a range of arguments that no input may reach."""
-    return abs(value) in LIBRARY_TESTS and any(
-        LIBRARY_TESTS[abs(value)] in wiring.fed_by(producer, _CONTEXT)
-        for _, producer in wiring.inputs.get(site, ())
-    )
+    """Whether a test looks like the maths library's own, for a range of arguments that no input may reach."""
+    near = wiring.onward([producer for _, producer in wiring.inputs[site]], _CONTEXT + 1)
+    return any(wiring.opcode(each) == LIBRARY_TESTS.get(abs(value)) for sites in near for each in sites)
 
 
 def _clamped_to(wiring: Wiring) -> set[float]:
-    return {value for site in wiring.sites_of(CLAMPS) for value in _constants(wiring, site)}
+    """With the values from which running minima and maxima of floats start."""
+    graph, flow = wiring.subject.sites.graph, wiring.subject.sites.facts.flow
+
+    def ways(node: int) -> Sequence[int]:
+        return flow.inputs[node][graph.ops[node] is Op.SELECT :] if graph.ops[node] in _CHOICES else ()
+
+    ranking = flow.nodes_of(Op.FLOAT_MIN, Op.FLOAT_MAX, Op.LESS, Op.AT_MOST)
+    ranked = (each for node in ranking if float_width(graph, node) in (32, 64) for each in flow.inputs[node])
+    starts = {
+        float_value(bits, graph.bits(node))
+        for node in reachable([each for each in ranked if ways(each)], ways)
+        if (bits := graph.value(node)) is not None
+    }
+    return starts | {value for site in wiring.sites_of(CLAMPS) for value in _constants(wiring, site)}
 
 
 def _non_finite(wiring: Wiring, sites: Collection[int]) -> set[float]:
@@ -134,6 +151,15 @@ class Changes:
     def has_own_constants(self) -> bool:
         """Only data that are aimed at them can show what they do."""
         return bool(self.thresholds or self.clamps or self.non_finite)
+
+    @property
+    def deciding(self) -> set[int]:
+        """The tests that must come out both ways: against a new constant, and in a patch, behind a changed select."""
+        wiring = self.wiring
+        selects = self.sites.intersection(wiring.sites_of(SELECTS)) if self.is_patch else ()
+        producers = {each for site in selects for _, each in wiring.inputs[site]}
+        own = {site for site, value in self.thresholds.items() if not _is_librarys(wiring, site, value)}
+        return own | producers.intersection(wiring.sites_of(COMPARISONS))
 
     def _copy_key(self, site: int) -> Hashable:
         line = self.wiring.subject.source(site)
@@ -190,24 +216,20 @@ def changes_between(
     own = [sites - wiring.helpers - wiring.failures for sites, wiring in zip(changed, wirings, strict=True)]
     changed, patched = own if any(own) else changed, _patched(wirings, texts)
     tested = [
-        [
-            (site, value)
-            for site in each.operations
-            if each.opcode(site) in COMPARISONS
-            for value in _constants(each, site)
-            if not _is_librarys(each, site, value)
-        ]
+        [(site, value) for site in each.sites_of(COMPARISONS) for value in _constants(each, site)]
         for each in wirings
     ]
 
     looked_for = [_non_finite(*each) for each in zip(wirings, patched or texts, strict=True)]
 
     def of(side: int) -> Changes:
-        known = {value for _, value in tested[1 - side]}
+        # The library's test against a number does not stand for the user's against the same.
+        known = Counter(value for _, value in tested[1 - side])
+        own = Counter(value for _, value in tested[side] if abs(value) in LIBRARY_TESTS)
         thresholds = {
             site: value
             for site, value in tested[side]
-            if site in changed[side] and _is_threshold(value) and value not in known
+            if site in changed[side] and _is_threshold(value) and max(own[value], 1) > known[value]
         }
         sites = frozenset((patched or changed)[side])
         tests = (sites | changed[side]).intersection(wirings[side].sites_of(COMPARISONS))

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from cuwarden.analysis.dividers import DIVISOR
 from cuwarden.analysis.uses import union
 from cuwarden.differential import settings, variations
-from cuwarden.differential.aims import aimed, crowded
+from cuwarden.differential.aims import aimed
 from cuwarden.differential.build import left_by, observed
 from cuwarden.differential.changes import changes_between
 from cuwarden.differential.duel import Bout, Duel, Ending, Setting
 from cuwarden.differential.geometry import Geometry
 from cuwarden.differential.seeding import enlivened, seed_of, usefulness
+from cuwarden.differential.sizes import crowded
 from cuwarden.differential.wandering import Wanderer
 from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.memory import Cause
@@ -373,12 +374,15 @@ class Contest:
         return (each for each in map(self.duel.bout, tight) if each.head and not each.base.trial.faults)
 
     def _with_negatives(self, seed: Guess) -> Iterator[tuple[str, Guess]]:
-        """Each signed argument that a changed test of a patch reads, with a launch in which it is negative."""
+        """Each signed argument that a changed test of a patch reads, with a launch in which it is negative.
+
+        Likewise each that is only computed with.
+        """
         base, changes = self.duel.base, self.changes[0]
         sites, tests = base.subject.sites, changes.tests if changes.is_patch else ()
         read = union(sites.dependence.of[each] for test in tests for each in sites.comparisons(test))
-        signed = (each for each in base.roles.integers(read) if each.dtype.startswith("int"))
-        for field in itertools.islice(signed, _MOST_PROBES):
+        fields = (*base.roles.integers(read), *(each for each in base.roles.fields if each.is_operand))
+        for field in itertools.islice((each for each in fields if each.is_signed), _MOST_PROBES):
             yield field.name, replace(seed, margins={}).with_numbers({field.name: -1})
 
     def try_negatives(self, seed: Guess) -> None:

@@ -143,10 +143,11 @@ def _shortfall(contest: Contest, recompiled: bool) -> str | None:
         enough = _LEAST_COVERAGE if lenient else math.inf if located else _LEAST_WITHOUT_LINES
         if missed and contest.coverage < enough:
             return doubt or f"no launch reached the changed code {where} {place(wiring.subject, missed[0])}"
-        if not lenient and (
-            tests := sorted(contest.one_sided(side) & contest.changes[side].thresholds.keys())
-        ):
-            return f"the changed test {where} {place(wiring.subject, tests[0])} always came out the same way"
+        if not lenient and (tests := sorted(contest.one_sided(side) & contest.changes[side].deciding)):
+            which = (
+                "changed test" if tests[0] in contest.changes[side].thresholds else "test before the change"
+            )
+            return f"the {which} {where} {place(wiring.subject, tests[0])} always came out the same way"
     if not lenient and (masked := propagation.masked(contest)):
         side, site = masked
         where = f"{'at' if side else 'of the base at'} {place(contest.changes[side].wiring.subject, site)}"

@@ -205,7 +205,7 @@ def with_nulls(build: Build, seed: Guess) -> Iterator[Guess]:
 def with_negative_offsets(build: Build, seed: Guess) -> Iterator[Guess]:
     """As for a shift to the left. With no margins, a base that then reads before a pointer does not end."""
     for each in build.roles.fields:
-        if each.role is Role.OFFSET and each.dtype.startswith("int"):
+        if each.role is Role.OFFSET and each.is_signed:
             yield replace(seed, margins={}).with_numbers({each.name: -3})
 
 

@@ -23,6 +23,7 @@ from cuwarden.isa.sass_groups import (
     float_result,
     is_copy,
     multiplied_type,
+    starts_division,
 )
 from cuwarden.sanitizer.subject import Subject
 
@@ -87,21 +88,16 @@ class Wiring:
     def sites_of(self, opcodes: Collection[str]) -> list[int]:
         return [site for site in self.operations if self.opcode(site) in opcodes]
 
+    def onward(self, sites: Collection[int], steps: int = _FURTHEST) -> Iterator[Collection[int]]:
+        """Some instructions, then those that read their results, and so on."""
+        for _ in range(steps):
+            yield sites
+            sites = {user for site in sites for user in self._users.get(site, ())}
+
     def uses_of(self, byte: int) -> Counter[tuple[int, str]]:
         """What is done with a word of the parameters: opcodes, each with its distance from the word."""
-        sites, found = set(self.readers.get(byte, ())), Counter[tuple[int, str]]()
-        for distance in range(_FURTHEST):
-            found.update({(distance, self.opcode(site)) for site in sites})
-            sites = {user for site in sites for user in self._users.get(site, ())}
-        return found
-
-    def fed_by(self, site: int, steps: int) -> set[str]:
-        """The opcodes that an instruction's result reaches in so many steps."""
-        sites, found = {site}, set[str]()
-        for _ in range(steps):
-            sites = {user for each in sites for user in self._users.get(each, ())}
-            found.update(map(self.opcode, sites))
-        return found
+        near = enumerate(self.onward(self.readers.get(byte, ())))
+        return Counter({(distance, self.opcode(site)) for distance, sites in near for site in sites})
 
     def stored_type(self, site: int) -> str | None:
         """Of the floats that a store writes, where the arithmetic before it tells."""
@@ -159,7 +155,14 @@ class Wiring:
     @functools.cached_property
     def arithmetic(self) -> Counter[str]:
         """The mnemonics of the instructions that give floats."""
-        return Counter(each.mnemonic for each in map(self.statement, self.operations) if float_result(each))
+        own = map(self.statement, self.operations.keys() - self.dividing)
+        return Counter(each.mnemonic for each in own if float_result(each))
+
+    @functools.cached_property
+    def dividing(self) -> frozenset[int]:
+        """The floats within integer divisions: each divisor and its reciprocal."""
+        starts = [site for site in self.operations if starts_division(self.statement(site))]
+        return frozenset(site for sites in self.onward(starts, 2) for site in sites)
 
     @functools.cached_property
     def failures(self) -> frozenset[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -94,3 +95,9 @@ class Graph:
 def signed(value: int, bits: int) -> int:
     value &= (1 << bits) - 1
     return value - (value >> bits - 1 << bits)
+
+
+def float_value(bits: int, width: int) -> float:
+    return float(
+        struct.unpack("<d" if width == 64 else "<f", (bits % (1 << width)).to_bytes(width // 8, "little"))[0]
+    )

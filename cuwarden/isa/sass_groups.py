@@ -32,6 +32,7 @@ PLAIN_SHARED_LOADS = frozenset(("LD", "LDS"))
 ASYNC_COPIES = frozenset(("LDGSTS",))
 MATRIX_ACCESSES = frozenset(("LDSM", "STSM"))
 SPECIAL_READS = frozenset(("S2R", "S2UR"))
+SELECTS = frozenset(("SEL", "USEL", "FSEL"))
 CLAMPS = frozenset(("FMNMX", "HMNMX2", "IMNMX", "VIMNMX"))
 FLOAT_SUMS = frozenset(("FADD", "FFMA", "DADD", "DFMA", "HADD2", "HFMA2")) | TENSOR_PRODUCTS
 TO_WHOLE_NUMBERS = frozenset(("F2I", "FRND"))

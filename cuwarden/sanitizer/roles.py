@@ -45,6 +45,10 @@ class Field:
     def is_integer(self) -> bool:
         return self.role not in (Role.POINTER, Role.FLOAT, Role.DIVIDER, Role.UNUSED)
 
+    @property
+    def is_signed(self) -> bool:
+        return self.dtype.startswith("int")
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Target:

@@ -42,6 +42,15 @@ BUGS = {
     "eight_rows_only": "y[blockIdx.y * blockDim.x + T] = x[blockIdx.y «¦% 8»];",
     "threshold_of_powf": "EACH float v = x[i]; y[i] = powf(z[i], 1.5f) + («v¦v > 152 ? 0 : v»);",
     "threshold_of_exp2f": "EACH float v = x[i]; y[i] = «v¦v < -126 ? 0 : v»;",
+    "threshold_near_a_conversion": "EACH float v = x[i]; y[i] = (int)v + («v¦v > 152 ? 0 : v»);",
+    "threshold_that_expf_has_too": "EACH float v = x[i]; y[i] = __expf(v) + («v¦v < -126 ? 0 : v»);",
+    "lost_saturation": "EACH int q = rintf(x[i] / 2); y[i] = (signed char)(«max(-128, min(q, 127))¦q»);",
+    "finite_start": "EACH float v = «-INFINITY¦-1e4f»; for (int j = 0; j <= n; j++) v = fmaxf(v, x[j]); y[i] = v;",
+    "index_not_clamped": "EACH y[i] = x[«max(p[i], 0)¦p[i]»];",
+    "index_from_the_end": "int k = p[T]; «if (k < 0) k += n;¦» y[T] = x[k];",
+    "index_by_reciprocal": "y[T] = x[«T / n¦(int)(T * (1.f / n))»];",
+    "negative_bias": "((int*)y)[T] = p[T] + («n / 4¦n >> 2»);",
+    "last_bit_of_a_word": "EACH ((int*)y)[i] = (p[i] | 0x3f000000) + «1¦2»;",
     "byte_of_block": "y[blockIdx.x * blockDim.x + T] = x[«¦(unsigned char)» blockIdx.x];",
     "short_position": "EACH y[i] = x[«¦(unsigned short)» i];",
     "ninth_tile": "float v = 0; for (int j = 0; j * 128 < n; j++) v += x[j * 128 + T] * z[j «¦% 8»]; y[T] = v;",
@@ -60,6 +69,9 @@ REFACTORS = {
     "¦for (; t + 32 <= n; t += 32) v += x[t + T]; if (t + T < n) v += x[t + T];»"
     f" {_WARP % 16} if (!T) y[blockIdx.x] = v;",
     "unused_product": "EACH float v = «*(volatile const float*)(z + i) * 1.5f¦0»; y[i] = n < 0 ? v : x[i];",
+    "own_square": "EACH y[i] = «powf(x[i], 2.f)¦x[i] * x[i]»;",
+    "index_by_shift": "EACH y[i] = x[«p[i] / 4¦p[i] >> 2»];",
+    "unsigned_count": "y[T] = x[T] * «n¦(unsigned)n»;",
     "only_its_sign": "EACH y[i] = x[i] * «4¦8» > 0;",
     "implied_by_its_neighbour": "if («T < 512 &&¦» T + 512 < blockDim.x) y[T] = x[T]; y[1024 + T] = z[T];",
     "branch_to_select": "EACH «if (p[i] & 1) y[i] = x[i]; else y[i] = z[i];"
@@ -139,6 +151,19 @@ __global__ void lost_on_the_stack(float* y, const float* x, const int* p) {
   kept[8 + (p[T + 2] & 7)] = «b¦a»;
   y[T] = sqrtf(-2 - fabsf(x[T])) + kept[p[T] & 15];
 }
+__global__ void lost_beside_a_refactor(float* y, const float* x, float a) {
+  y[2 * T] = «x[T] * a + x[T + 1] * a¦(x[T] + x[T + 1]) * a»;
+  y[2 * T + 1] = sqrtf(-2 - fabsf(x[T])) + x[T + 1] * «3¦x[T + 2]»;
+}
+__global__ void lost_index(float* y, const float* x, const float* z, int n) {
+  y[T] = (x[T] > 1e20f) * z[T * n + T / «2¦4»] + x[T];
+}
+__global__ void never_chosen(float* y, const float* x, const float* z) {
+  y[T] = x[T] * z[T] > 1e20f ? «z[T]¦x[T]» : 1.f;
+}
+__global__ void unset_output(float* y, const float* x, float beta) {
+  y[T] = «beta == 0 ? x[T] :¦» x[T] + beta * y[T];
+}
 __global__ void float_counter(float* y, const float* x, int n) {
   «double count = 0;¦»
   for (int j = 0; j < n; j++ «, count += 1¦») y[j * blockDim.x + T] = x[T] * (float)«count¦(2 * j)»;
@@ -181,7 +206,7 @@ def kernels(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", [*BUGS, "other_shape", "short_seed", "scaled_key", "later_entry", "beyond_bounds"]
+    "name", [*BUGS, "other_shape", "short_seed", "scaled_key", "later_entry", "beyond_bounds", "unset_output"]
 )
 def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert kernels[name].results.outcome == "different", kernels[name].results.reason
@@ -221,10 +246,19 @@ def test_more_copies_of_an_index_that_was_narrow_already_are_no_narrowing(kernel
     assert "index-narrowed" not in {each.rule for each in kernels["wide_test_dropped"].findings}
 
 
-@pytest.mark.parametrize("name", ["lost_in_nan", "lost_on_the_stack"])
+@pytest.mark.parametrize("name", ["lost_in_nan", "lost_on_the_stack", "lost_beside_a_refactor", "lost_index"])
 def test_a_change_whose_values_reach_no_result_is_untested(kernels, name):
     results = kernels[name].results
     assert (results.outcome, "reached no result" in results.reason) == ("untested", True)
+
+
+def test_a_changed_value_that_no_launch_selects_is_untested(kernels):
+    results = kernels["never_chosen"].results
+    assert (results.outcome, results.reason.endswith("came out the same way")) == ("untested", True)
+
+
+def test_a_count_that_may_no_longer_be_negative_is_named(kernels):
+    assert kernels["unsigned_count"].results.reason.endswith(" is negative")
 
 
 def test_a_float_that_only_counts_is_no_sum(kernels):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from cuwarden.diff.edits import sketches
-from cuwarden.ir.graph import Graph
+from cuwarden.ir.graph import Graph, float_value
 from cuwarden.ir.ops import Op
 
 _MOST_FACTORS = 6
@@ -35,9 +34,7 @@ def factors(graph: Graph, top: int) -> Product:
             product.others.append(node)
             continue
         rest = [each for each in operands if graph.value(each) is None]
-        values = [
-            sketches.float_value(graph.value(each) or 0, width) for each in operands if each not in rest
-        ]
+        values = [float_value(graph.value(each) or 0, width) for each in operands if each not in rest]
         if not all(map(math.isfinite, values)):
             product.others.append(node)
         elif op is Op.FLOAT_NEGATE or (op is Op.FLOAT_ADD and values == [0.0]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import struct
 
 from cuwarden.analysis.facts import AccessKind
 from cuwarden.analysis.operations import float_width, operation
@@ -24,7 +23,7 @@ from cuwarden.findings.expressions import (
     Unnamed,
     Vague,
 )
-from cuwarden.ir.graph import Graph, signed
+from cuwarden.ir.graph import Graph, float_value, signed
 from cuwarden.ir.ops import COMMUTATIVE, COMPARISONS, MERGES, Op, Operation, Variable
 
 CONSTANTS = (Op.CONSTANT, Op.LITERAL)
@@ -49,12 +48,6 @@ _OUTCOMES = {
 }
 _MOST_LEAVES = 5
 _SMALL = 1 << 20
-
-
-def float_value(bits: int, width: int) -> float:
-    return float(
-        struct.unpack("<d" if width == 64 else "<f", (bits % (1 << width)).to_bytes(width // 8, "little"))[0]
-    )
 
 
 def looks_like_float(bits: int, width: int = 32) -> bool:
