@@ -10,7 +10,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cuwarden.binaries.image import Image, ImageKind, Skipped
-from cuwarden.diff.edits.twins import Twins
 from cuwarden.diff.pairing import Side
 from cuwarden.diff.results import FunctionListing, Verdict
 from cuwarden.errors import CuwardenError, InputError
@@ -21,13 +20,14 @@ from cuwarden.program.opening import opened
 from cuwarden.program.settings import Settings
 
 if TYPE_CHECKING:
+    from cuwarden.diff.edits.twins import Twins
     from cuwarden.diff.proof.verdicts import Subject
 
 Pair = tuple[Side, Side]
 Matching = Mapping[int, int] | None
 """The head's position for each parameter of the base that it still has."""
 
-_NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.verify.checks")
+_NEEDED_NEXT = ("cuwarden.diff.findings", "cuwarden.ssa.sass", "cuwarden.guard.verify.candidates")
 _DOING = "Comparing kernels"
 _MANY = 8
 _LARGEST_TASK, _MOST_AT_ONCE = 200_000, 120_000
@@ -148,6 +148,7 @@ def _name_free(pair: Pair, matching: Matching) -> Hashable:
 
 
 def _judge_batch(settings: Settings, show: bool, tasks: list[tuple[Pair, Matching]]) -> list[Judgement]:
+    from cuwarden.diff.edits.twins import Twins
     from cuwarden.program.sass_code import prefetch
 
     pairs = [pair for pair, _ in tasks]

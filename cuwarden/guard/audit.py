@@ -20,7 +20,7 @@ from cuwarden.guard.bounds.stores import Seen, stack_stores
 from cuwarden.guard.bounds.tables import bounded, table_reads
 from cuwarden.guard.outcomes import Check, Verified, outcome, require_profile
 from cuwarden.guard.results import Audit, ImageAudit, Site
-from cuwarden.guard.verify.checks import candidates, verify
+from cuwarden.guard.verify.candidates import candidates
 from cuwarden.isa import word as words
 from cuwarden.isa.abi import DRIVER_FUNCTIONS
 from cuwarden.isa.model import Immediate, Label, SourceLine
@@ -36,7 +36,9 @@ from cuwarden.program.targets.recovery import Recovery, from_words, recover
 from cuwarden.program.targets.sites import site_offsets
 from cuwarden.program.targets.words import count
 
-_BATCH_BYTES = 8 << 20
+_IMAGE_BYTES = 512 << 10
+"""Opening an image takes as long as reading so much more of it."""
+_BATCH_BYTES = 16 << 20
 _TEXT_BATCH_BYTES = 64 << 20
 _PROVIDED = ("__cuda_syscall", "cnp", "__U", ".nv.")
 """What the driver gives the device runtime, and the loader's own symbols."""
@@ -215,6 +217,8 @@ def _recovered(scopes: Sequence[Scope]) -> list[list[Recovered]]:
 
 
 def _judge_all(scopes: Sequence[Scope], profile: str) -> list[ImageAudit]:
+    from cuwarden.guard.verify.checks import verify
+
     found = _recovered(scopes)
     checks = verify([(scope.module, each) for scope, each in zip(scopes, found, strict=True)])
     return [
@@ -284,7 +288,9 @@ def _by_text(job: _Job, images: list[Image]) -> list[ImageAudit | Skipped]:
 
 def _audit_images(artifact: Artifact, images: list[Image], job: _Job) -> list[ImageAudit | Skipped]:
     settings = artifact.settings
-    tasks = workers.even_batches(images, survey.cost, _BATCH_BYTES, settings)
+    tasks = workers.even_batches(
+        images, lambda each: survey.cost(each) + _IMAGE_BYTES, _BATCH_BYTES, settings
+    )
     found = dict(
         zip(images, workers.run_all(partial(_by_words, job), tasks, settings, "Auditing"), strict=True)
     )

@@ -35,14 +35,23 @@ class _Table:
 
 
 @functools.cache
-def _table(number: int) -> _Table:
-    found: dict[int, dict[int, str]] = {}
+def _rows() -> list[tuple[str, int, int, set[int]]]:
+    """Each has a mnemonic, its opcode, its other bits, and the architectures on which that holds."""
+    found = []
     for line in resources.files(__package__).joinpath("sass_opcodes.txt").read_text("ascii").splitlines()[1:]:
         name, spellings, numbers = line.split(": ")
-        if str(number) in numbers.split():
-            for spelling in spellings.split():
-                opcode, *bits = spelling.split("+")
-                found.setdefault(int(opcode, 16), {})[sum(1 << int(bit) for bit in bits)] = name
+        archs = set(map(int, numbers.split()))
+        for opcode, *bits in (each.split("+") for each in spellings.split()):
+            found.append((name, int(opcode, 16), sum(1 << int(bit) for bit in bits), archs))
+    return found
+
+
+@functools.cache
+def _table(number: int) -> _Table:
+    found: dict[int, dict[int, str]] = {}
+    for name, opcode, bits, archs in _rows():
+        if number in archs:
+            found.setdefault(opcode, {})[bits] = name
     return _Table(
         MappingProxyType({opcode: names[min(names)] for opcode, names in found.items()}),
         {

@@ -13,7 +13,6 @@ from cuwarden.binaries.image import Image, ImageKind, Payload, Skipped
 from cuwarden.binaries.sniff import Format, decode, decode_ptx
 from cuwarden.errors import InputError
 from cuwarden.isa.arch import Arch
-from cuwarden.parsers.ptx.outline import outline, split_modules
 from cuwarden.program.opening import vetted
 from cuwarden.toolchain import compilers
 from cuwarden.toolchain.compile_database import DEFAULT_ARCH
@@ -125,6 +124,8 @@ def _cut(text: str, pattern: re.Pattern[str], first_line: int = 1) -> Iterator[t
 
 
 def _pieces(found: Text) -> Iterator[tuple[Format, int, str]]:
+    from cuwarden.parsers.ptx.outline import split_modules
+
     for line, part in _cut(found.text, _DUMP_PART) if found.format is Format.DUMP else [(1, found.text)]:
         banner = _DUMP_PART.match(part)
         if found.format is Format.PTX or (banner and banner[1] == "ptx" and ".version" in part):
@@ -151,6 +152,8 @@ def _text_images(found: Text, assumed: Sequence[Arch]) -> Iterator[Image | Skipp
 
 
 def _ptx_arch(text: str, where: str, line: int) -> Arch:
+    from cuwarden.parsers.ptx.outline import outline
+
     try:
         return outline(text, where, line).arch
     except InputError:

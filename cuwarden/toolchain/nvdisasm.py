@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Sequence
@@ -17,6 +18,8 @@ _REJECTED = re.compile(r"at address 0x([0-9a-fA-F]+)")
 _NOP = 0x000FC000000000000000000000007918
 _RETRIES = 8
 _START_SECONDS, _WORDS_PER_SECOND = 20, 1000  # it starts in under a second, and lists 40,000 words in one
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=8388608"}
+"""A tenth of its start goes to faulting in small pages for its tables."""
 _RENAMED = {101: 110}  # CUDA 13 knows Thor only by its new number
 
 
@@ -25,7 +28,7 @@ def disassemble(
 ) -> list[str | None]:
     """Each word's text, or None for a word that `nvdisasm` calls illegal."""
     target = f"SM{_RENAMED.get(arch.number, arch.number)}{arch.suffix if arch.suffix == 'a' else ''}"
-    rejected: set[int] = set()
+    rejected, tuned = set[int](), {**_HUGE_PAGES, **os.environ}
     limit = _START_SECONDS + len(batch) // _WORDS_PER_SECOND
     with tempfile.TemporaryDirectory(prefix="cuwarden-") as folder:
         path = Path(folder, "words.bin")
@@ -34,7 +37,11 @@ def disassemble(
             kept = (_NOP if index in rejected else word for index, word in enumerate(batch))
             path.write_bytes(b"".join(word.to_bytes(words.SIZE, "little") for word in kept))
             outcome = programs.run(
-                "nvdisasm", ["-b", target, "-ndf", path], timeout=limit, meanwhile=meanwhile
+                "nvdisasm",
+                ["-b", target, "-ndf", path],
+                timeout=limit,
+                meanwhile=meanwhile,
+                environment=tuned,
             )
             named = {int(address, 16) // words.SIZE for address in _REJECTED.findall(outcome.stderr)}
             if outcome.code == 0 or named <= rejected:

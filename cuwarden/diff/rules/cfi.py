@@ -174,7 +174,7 @@ def cfi_protection_lost(pair: CfiPair) -> Iterator[Hit]:
     with `--mode detect` or a narrower profile."""
     if ImageKind.PTX in (pair.base.image.kind, pair.head.image.kind):
         return
-    from cuwarden.guard.verify.checks import may_be_checked
+    from cuwarden.guard.verify.candidates import may_be_checked
     from cuwarden.program.sass_module import SassModule
 
     assert isinstance(pair.base, SassModule) and isinstance(pair.head, SassModule)

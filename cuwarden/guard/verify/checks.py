@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
 
 from cuwarden.binaries import elf, relocations
 from cuwarden.cfg.flow import TransferKind
 from cuwarden.guard.outcomes import Check, Verified
 from cuwarden.guard.results import Authentication
+from cuwarden.guard.verify.candidates import Candidate, candidates
 from cuwarden.guard.verify.facts import Case, Claim
 from cuwarden.guard.verify.interpreter import Interpreter, Outcome
-from cuwarden.guard.verify.regions import Region, Regions
 from cuwarden.guard.verify.schedule import dependency_faults
 from cuwarden.guard.verify.terms import Half, Tag
 from cuwarden.isa import word as words
@@ -23,31 +22,6 @@ from cuwarden.program.sass_code import WordCode, prefetch
 from cuwarden.program.sass_module import SassModule
 from cuwarden.program.targets.model import Place, Precision, Recovered, SiteKind, Target
 from cuwarden.program.targets.recovery import Recovery, recover
-from cuwarden.program.targets.sites import site_offsets
-
-
-class Candidate(NamedTuple):
-    regions: Regions
-    region: Region
-
-
-def candidates(module: SassModule, places: Iterable[Place], by_text: bool = False) -> dict[Place, Candidate]:
-    """The sites that may be checked. Without `by_text` this takes no disassembler. Plain code has next to none."""
-    found = {}
-    for section, group in itertools.groupby(places, key=lambda place: place.section):
-        regions = Regions(module.code(section), by_text)
-        for place in group:
-            if region := regions.before(place.offset):
-                found[place] = Candidate(regions, region)
-    return found
-
-
-def may_be_checked(module: SassModule, kernel: int) -> bool:
-    """Whether a kernel may reach a checked site. It takes no disassembler."""
-    sections = sorted(module.sections(kernel))
-    return bool(
-        candidates(module, (Place(each, at) for each in sections for at in site_offsets(module, each)))
-    )
 
 
 def _identity(target: Target) -> Target:

@@ -1,6 +1,6 @@
 """Parses PTX text into modules.
 
-Every command imports this package for `outline`, so the parser and Lark are imported only when they are used.
+`outline` is often all that is needed, so the parser and Lark are imported only when they are used.
 """
 
 from __future__ import annotations

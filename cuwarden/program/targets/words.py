@@ -109,15 +109,15 @@ def _predicate_setters(arch: Arch) -> NDArray[np.uint8]:
 @functools.cache
 def named(arch: Arch, names: str) -> NDArray[np.bool_]:
     """Indexed by opcode: whether it has one of these mnemonics."""
-    table = np.zeros(words.OPCODE_MASK + 1, bool)
-    table[[code for code, name in sass_opcodes.opcode_names(arch).items() if name in names.split()]] = True
+    table, chosen = np.zeros(words.OPCODE_MASK + 1, bool), set(names.split())
+    table[[code for code, name in sass_opcodes.opcode_names(arch).items() if name in chosen]] = True
     return table
 
 
 @functools.cache
 def members(opcodes: frozenset[int]) -> NDArray[np.bool_]:
     """Indexed by a word's first 16 bits."""
-    return np.isin(np.arange(1 << 16) & words.OPCODE_MASK, list(opcodes))
+    return np.resize(np.isin(np.arange(words.OPCODE_MASK + 1), list(opcodes)), 1 << 16)
 
 
 def count(cubin: Cubin, section: int, opcodes: frozenset[int]) -> int:
