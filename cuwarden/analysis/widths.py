@@ -20,6 +20,7 @@ from cuwarden.ir.ops import MERGES, Op, Purpose
 _MOST_PRODUCTS, _MOST_FACTORS = 48, 6
 _WORD = 1 << 32
 _PASSING = (*MERGES, Op.ADD, Op.WINDOW, Op.MIN, Op.MAX)
+_PRODUCTS = (Op.SCALE, Op.MULTIPLY)
 
 Products = dict[tuple[int, ...], int]
 """For each product, its factors in order, and the largest constant that it is multiplied by.
@@ -86,6 +87,10 @@ class WidthAnalysis(Lattice[Widths]):
         if op is Op.ADD and any(self._is_high_word(each) for each in self.flow.inputs[node]):
             total = joined(inputs)
             return Widths(total.every, {}, total.every, {})
+        if op is Op.ADD and (spread := self._in_several_words(node, facts)):
+            total = joined(inputs)
+            narrow = {factors: each for factors, each in total.narrow.items() if factors not in spread}
+            return total._replace(narrow=narrow, doubtful=_merged((total.doubtful, spread)))
         if op in _PASSING or op is Op.SELECT or getattr(detail, "purpose", None) is Purpose.FORWARDING:
             return inputs[0] if len(inputs) == 1 else joined(inputs)
         if op is Op.SCALE:  # a product that is subtracted belongs to a remainder, which is small
@@ -111,6 +116,13 @@ class WidthAnalysis(Lattice[Widths]):
 
     def _is_high_word(self, node: int) -> bool:
         return self.graph.ops[node] is Op.SCALE and not self.graph.details[node] % _WORD
+
+    def _in_several_words(self, node: int, facts: list[Widths]) -> Products:
+        """The products whose high words are multiplied into a sum. Their low words are extended, and lose nothing."""
+        ops, inputs = self.graph.ops, self.flow.inputs
+        terms = [each for each in inputs[node] if ops[each] in _PRODUCTS]
+        parts = reachable(terms, lambda each: inputs[each] if ops[each] in _PRODUCTS else ())
+        return _merged(facts[each].low_word for each in parts)
 
     def _factor(self, node: int) -> Products:
         source = (

@@ -29,6 +29,7 @@ _RANKING = (Op.FLOAT_MIN, Op.FLOAT_MAX, Op.MIN, Op.MAX, Op.LESS, Op.AT_MOST)
 _SOME_NAN = Fill("random", -1.0, 1.0, among=(math.nan,))
 _SHIFT = 16
 """For an argument that is added to an index, as a length is to one that counts from the end."""
+_JOINED = (2, 3)
 _RAMP = 2.0**-10
 _WIDE = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 """The types that hold a long run of rising or falling numbers."""
@@ -89,12 +90,26 @@ def _with_unset_outputs(base: Build, head: Build, seed: Guess) -> Iterator[Guess
         )
         return {each.name for each in build.roles.fields if each.role is Role.FLOAT and each.bits & tested}
 
-    stores = base.subject.sites.facts.flow.events_of(Op.STORE)
-    written = union(base.roles.bases.get(each.node, 0) for each in stores)
-    outputs = (base.roles.targets.get(each.name) for each in base.roles.fields if each.bits & written)
-    unset = {each.name: _SOME_NAN for each in outputs if each and "float" in each.dtype}
     for name in sorted(tested_for_zero(base) - tested_for_zero(head)):
-        yield seed.with_numbers({name: 0.0}).with_fills(unset)
+        yield seed.with_numbers({name: 0.0}).with_fills(dict.fromkeys(base.updated_floats, _SOME_NAN))
+
+
+def _joint_conditions(build: Build) -> set[tuple[str, ...]]:
+    """For each guard that a few integer arguments decide together, their names."""
+    sites = build.subject.sites
+    uniform = {bits for bits in map(sites.guard_inputs, sites.guards) if not bits & sites.dependence.varying}
+    found = (tuple(sorted(each.name for each in build.roles.integers(bits))) for bits in uniform)
+    return {names for names in found if len(names) in _JOINED}
+
+
+def _with_combinations(base: Build, head: Build, seed: Guess) -> Iterator[Guess]:
+    """For a guard such as `depth != 1 || !open` that only one build has: its arguments as 0, as 1 and as they are."""
+    usual = base.numbers(seed)
+    for names in sorted(_joint_conditions(base) ^ _joint_conditions(head)):
+        fields = [each for each in base.roles.fields if each.name in names]
+        options = ((*range(each.role is Role.EXTENT, 2), usual[each.name]) for each in fields)
+        for values in itertools.product(*options):
+            yield seed.with_numbers({each.name: value for each, value in zip(fields, values, strict=True)})
 
 
 def _sentinels(build: Build) -> Iterator[tuple[str, float]]:
@@ -192,6 +207,7 @@ def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> 
         yield _with_halves(base, seed)
         yield sizes.with_uneven_divisors(base, seed)
     yield _with_unset_outputs(base, head, seed)
+    yield _with_combinations(base, head, seed)
     yield (seed.with_numbers({each.name: -3}) for each in base.free_operands if each.is_signed)
     if len(base.wiring.sites_of(GLOBAL_ATOMICS)) > len(head.wiring.sites_of(GLOBAL_ATOMICS)):
         yield sizes.crowded(base, seed)

@@ -123,6 +123,14 @@ class Build:
         return [each for each in self.roles.fields if each.is_operand and not each.bits & counts]
 
     @functools.cached_property
+    def updated_floats(self) -> list[str]:
+        """The buffers of floats that it both reads and writes, as `y[i] += v` does."""
+        writes = self.subject.sites.facts.flow.events_of(Op.STORE, Op.ATOMIC)
+        written = union(self.roles.bases.get(each.node, 0) for each in writes)
+        targets = (self.roles.targets.get(each.name) for each in self.roles.fields if each.bits & written)
+        return [each.name for each in targets if each and each.loaded and "float" in each.dtype]
+
+    @functools.cached_property
     def steps_by_grid(self) -> bool:
         """Whether a loop's counter goes up by a multiple of the grid's size, so that any grid should do."""
         dependence = self.subject.sites.dependence

@@ -231,6 +231,7 @@ def usual(build: Build, seed: Guess) -> Iterator[Guess]:
     yield unequal(build, seed)
     yield _with_integers(build, with_floats(build, flipped, FLOAT_FILLS[0]), wide=True)
     yield with_indices(build, seed)
+    yield seed.with_fills(dict.fromkeys(build.updated_floats, ZEROS))  # or a tiny term is lost in the sum
     yield small
     yield with_indices(build, small)
     yield from _of_low_rank(build, seed)

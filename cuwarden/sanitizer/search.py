@@ -279,7 +279,14 @@ class Search:
             return False
         sites = {site for each in attempt.faults for site in each.sites}
         others = (each for each in self.attempts if each.faults and each.guess.block != attempt.guess.block)
-        return any(all(sites.isdisjoint(fault.sites) for fault in each.faults) for each in others)
+        return any(
+            # A launch that hangs shows nothing of what would have followed.
+            all(
+                fault.problem is not Problem.DEADLOCK and sites.isdisjoint(fault.sites)
+                for fault in each.faults
+            )
+            for each in others
+        )
 
     def _lasting_handovers(self, faulty: Sequence[Attempt]) -> list[tuple[Fault, Attempt]]:
         """Races that a wrong block cannot explain, though it may explain a launch's other faults.

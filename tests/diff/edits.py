@@ -421,6 +421,23 @@ EDITS = {
     "table_of_doubles": Edit("((double*)y)[i] = poly[T & 3];", "data-changed", says="poly[2]: 0.07 -> 0.7"),
     "initial_value": Edit("q[i] = limits[m];", "data-changed", says="6 -> 60"),
     "other_table": Edit("q[i] = steps[T & 3];", quiet="data-changed"),
+    # Tests that an access may lose, and their near misses
+    "fewer_alternatives": Edit("if (i < n [[or m > 7|]]) y[i] = a;", quiet="guard-removed"),
+    "all_alternatives": Edit("if (i < n) [[if (q[i] or m > 7)|]] y[i] = x[i + 1];", "guard-removed"),
+    "part_of_an_alternative": Edit("if (m > 7 or (i > 2 [[&& i < n|]])) y[i] = a;", "guard-removed"),
+    "in_place_apart": Edit(
+        "[[if (y == x) ROLLED for (; i < n; i += m) y[i] = sqrtf(x[i]); else|]]"
+        " ROLLED for (; i < n; i += m) y[i] += sqrtf(x[i]);",
+        quiet="guard-removed",
+    ),
+    "pointer_chosen_by_words": Edit(
+        "auto start = (const float4*)x"
+        " + (((size_t)blockIdx.z * m + blockIdx.y) * (size_t)n + (int)blockIdx.x * 64) * 10;"
+        " for (int j = 0; j < 4; j++) { const int at = T + j * 128, ok = at / 16 < (int)a && at % 16 < 10;"
+        ' asm volatile("{.reg .pred p; setp.ne.s32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}"'
+        ' :: "r"(at * 16), "l"([[|!ok ? start :]] start + (at / 16 * 10 + at % 16)), "r"(ok)); }',
+        quiet="index-narrowed",
+    ),
 }
 
 

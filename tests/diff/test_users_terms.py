@@ -182,3 +182,24 @@ def test_an_edit_and_the_result_that_it_changed_are_one_finding_unless_each_need
     assert {each.rule for each in compared.all_findings()} == {"results-changed", "constant-changed"}
     assert len({each.group for each in compared.all_findings()}) == count
     assert "3.0 -> 5.0" in cuwarden.render(compared, "text")
+
+
+def test_an_unrolled_loop_that_got_another_bound_has_lost_no_guard(tmp_path, monkeypatch):
+    kernel = (
+        "__global__ void twice(float* y, const float* x, %s) {\n"
+        "  for (int i = threadIdx.x; i < %s) y[%s] = 2 * x[%s];\n}\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.cu").write_text(kernel % ("int cols", "cols; i += 1024", "i", "i"))
+    (tmp_path / "new.cu").write_text(
+        kernel
+        % (
+            "int rows, int width, int pitch",
+            "width; i += blockDim.x",
+            "i * pitch + blockIdx.x % rows",
+            "i * pitch",
+        )
+    )
+    result = cuwarden.compare("old.cu", "new.cu", effort="none")
+    assert "signature-changed" in {each.rule for each in result.all_findings()}
+    assert result.passed

@@ -164,6 +164,17 @@ __global__ void never_chosen(float* y, const float* x, const float* z) {
 __global__ void unset_output(float* y, const float* x, float beta) {
   y[T] = «beta == 0 ? x[T] :¦» x[T] + beta * y[T];
 }
+__global__ void tiny_term(float* y, const float* x) {
+  y[T] += 1e-15f * (x[T] - rintf(x[T])) «¦* x[T + 1]»;
+}
+__global__ void two_conditions(float* y, const float* x, int depth, int width, int rank, bool open) {
+  if (T >= width) return;
+  float v = open ? x[T] : -x[T];
+  for (int j = 0; j < rank; j++) v *= 0.5f;
+  if (depth != 1 || rank != 0 «|| !open¦»)
+    for (int j = 0; j < depth; j++) v = v * x[j * width + T] + 1;
+  y[T] = v;
+}
 __global__ void float_counter(float* y, const float* x, int n) {
   «double count = 0;¦»
   for (int j = 0; j < n; j++ «, count += 1¦») y[j * blockDim.x + T] = x[T] * (float)«count¦(2 * j)»;
@@ -206,7 +217,18 @@ def kernels(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", [*BUGS, "other_shape", "short_seed", "scaled_key", "later_entry", "beyond_bounds", "unset_output"]
+    "name",
+    [
+        *BUGS,
+        "other_shape",
+        "short_seed",
+        "scaled_key",
+        "later_entry",
+        "beyond_bounds",
+        "unset_output",
+        "tiny_term",
+        "two_conditions",
+    ],
 )
 def test_the_witnesses_of_a_hidden_bug_leave_other_memory(kernels, name):
     assert kernels[name].results.outcome == "different", kernels[name].results.reason

@@ -14,15 +14,14 @@ from cuwarden.cfg.walks import reachable
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
 from cuwarden.diff.edits.guards import Tested
-from cuwarden.diff.edits.side import Side
+from cuwarden.diff.rules.harmless_guards import conditions_of, is_harmless, is_uniform
 from cuwarden.findings import observations as seen
 from cuwarden.findings.expressions import Condition
 from cuwarden.findings.finding import Severity
 from cuwarden.findings.registry import Hit, RuleSet
 from cuwarden.findings.wording import hit
-from cuwarden.ir import sums
 from cuwarden.ir.graph import Graph
-from cuwarden.ir.ops import ACCESSES, COMPARISONS, LANE, Op, Parameter
+from cuwarden.ir.ops import ACCESSES, COMPARISONS, Op
 from cuwarden.isa.effects import Space
 from cuwarden.ssa.kernel import Event
 
@@ -39,11 +38,6 @@ def _matters(kind: AccessKind) -> bool:
     """ptxas itself hoists loads that cannot fault."""
     op, memory, _ = kind
     return memory == Space.GLOBAL or (memory == Space.SHARED and op is not Op.LOAD)
-
-
-def _uniform(side: Side, origins: int) -> bool:
-    """Whether a test is of parameters alone."""
-    return bool(origins) and not origins & ~side.sources.parameters
 
 
 def _on_both_arms(change: CodeChange, events: list[Event]) -> int:
@@ -96,7 +90,12 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
     guarded = {
         before.samples(before.of_event(event) & ~excused): event for event in reversed(_distinct(ours))
     }
-    candidates = {base.origins[node]: (node, event) for nodes, event in guarded.items() for node in nodes}
+    # A loop's bound stands for its sources, and not the test for a remainder that unrolling adds.
+    tests = ((node, event) for nodes, event in guarded.items() for node in nodes)
+    candidates = {
+        base.origins[each[0]]: each
+        for each in sorted(tests, key=lambda each: base.graph.ops[each[0]] is Op.LESS)
+    }
     # In the remainder of an unrolled loop, a test also depends on the trip count.
     always = {
         origins: found
@@ -117,10 +116,10 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
             # A test against another bound is a changed guard, and an index clamped to the bound needs none.
             fresh = {head.influences[each] for each in nodes if _may_be_alike(base.graph, test, each)} - known
             replaced = any(
-                each & origins or (_uniform(base, each) and _uniform(base, origins)) for each in fresh
+                each & origins or (is_uniform(base, each) and is_uniform(base, origins)) for each in fresh
             )
             # An access that left its loop is free of the loop's tests and of the test for an empty loop.
-            is_entry_test = _uniform(base, origins) and base.looping_test(origins)
+            is_entry_test = is_uniform(base, origins) and base.looping_test(origins)
             polled = old.op is Op.LOAD and origins == DATA_BIT and base.looping_test(origins)
             hoisted = is_entry_test or (new_depth < depth and (polled or head.looping_test(missing)))
             if not (
@@ -177,57 +176,9 @@ def _lost_one_by_one(change: CodeChange) -> Iterator[Loss]:
             )
 
 
-def _compilers_choice(change: CodeChange, test: int, old: Event, new: Event) -> bool:
-    """ptxas may have one lane do an atomic for its whole warp, or sink a safe load past a branch to its users."""
-    (before, after), origins = change.guards, change.base.origins[test]
-    if old.op is Op.ATOMIC and origins & change.base.sources.bit(LANE):
-        return True
-    if old.op is not Op.LOAD or (before.parts(test) & before.parts(old.guard) and change.same_toolchain):
-        return False
-    remains = any(
-        change.head.influences[node] & origins == origins for node in after.samples(after.everything)
-    )
-    still_guarded = any(change.head.influences[node] & origins for node in after.samples(after.of_event(new)))
-    return remains and (still_guarded or not change.same_toolchain)
-
-
-def _is_within_reach(change: CodeChange, test: int, old: Event) -> bool:
-    """Whether a load is of a fixed entry, and the base reads that one or a later one under its other tests alone."""
-    base, before = change.base, change.guards[0]
-    if old.op is not Op.LOAD or old.address is None or not _uniform(base, base.origins[old.address]):
-        return False
-    start, offset = sums.split(base.graph, old.address)
-    kept = before.of_event(old) & ~before.parts(test)
-    free = (each for each in base.accesses[base.kind_of(old)] if not before.of_event(each) & ~kept)
-    places = (sums.split(base.graph, each.address) for each in free if each.address is not None)
-    return any(other == start and reach >= offset >= 0 for other, reach in places)
-
-
-def _retired(change: CodeChange, test: int) -> bool:
-    """A flag or a table leaves the signature only on purpose: its callers must change too."""
-    base, origins = change.base, change.base.origins[test]
-
-    def has_left(sources: int) -> bool:
-        return any(isinstance(each, Parameter) and each.number < 0 for each in base.sources.named(sources))
-
-    if origins != DATA_BIT:
-        return has_left(origins) and _uniform(base, origins)
-    read = set(reachable([test], base.value_inputs.__getitem__))
-    tables = [base.kind_of(each).pointers for each in base.events_of(Op.LOAD) if each.node in read]
-    return bool(tables) and all(map(has_left, tables))
-
-
 def _holds(change: CodeChange, test: int, event: Event) -> bool:
     """Which way a test goes for an access to happen."""
-    graph, controls, conditions = (
-        change.base.graph,
-        change.base.control.choices,
-        change.base.kernel.conditions,
-    )
-    blocks = reachable([event.block], lambda block: (chooser for chooser, _ in controls.get(block, ())))
-    choices = (choice for block in blocks for choice in controls.get(block, ()))
-    pending = [(event.guard, True), *((conditions[chooser][0], taken) for chooser, taken in choices)]
-    visited = set()
+    graph, pending, visited = change.base.graph, conditions_of(change.base, event), set()
     for node, holds in pending:
         if node == test:
             return holds
@@ -256,15 +207,7 @@ def guard_removed(change: CodeChange) -> Iterator[Hit]:
     if not losses and change.even and change.same_toolchain:
         losses = list(_lost_one_by_one(change))
     by_condition: dict[Condition, list[Loss]] = {}
-    harmful = (
-        (test, old, new)
-        for test, old, new in losses
-        if not (
-            _compilers_choice(change, test, old, new)
-            or _is_within_reach(change, test, old)
-            or _retired(change, test)
-        )
-    )
+    harmful = (each for each in losses if not is_harmless(change, *each))
     for loss in itertools.islice(harmful, _DESCRIBED):
         by_condition.setdefault(
             sketches.condition(base, loss[0], _holds(change, loss[0], loss[1])), []
