@@ -257,7 +257,7 @@ def examine(base: Subject, head: Subject, named: tuple[bool, bool], terms: Terms
     remarks = {}
     in_vain = outcome is Agreement.SAME and contest.changes[0].is_patch
     suspected = _NARROWED in terms.suspicions or (
-        not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(*wirings))
+        not (terms.recompiled or terms.brief) and (in_vain or far.may_have_narrowed(duel))
     )
     wrap = far.wrap_between(duel, seed, in_vain) if suspected else None
     if wrap and (_NARROWED in terms.suspicions or not wrap.in_base_too):

@@ -15,7 +15,6 @@ import numpy as np
 
 from cuwarden.differential.build import Build
 from cuwarden.differential.duel import Duel
-from cuwarden.differential.wiring import Wiring
 from cuwarden.emulator.machine import MAX_STEPS, Emulator
 from cuwarden.emulator.memory import GlobalMemory, Part, Region
 from cuwarden.emulator.program import NotModelledError
@@ -107,6 +106,7 @@ def _launches(build: Build, seed: Guess, high_words: bool) -> Iterator[tuple[Gue
     for size, index in ((81_920, 60_000), (81_920, 80_000 // seed.block[0]), (2_048, 1_500)):
         yield from ((sized(size, *every), along(axis, index)) for axis in axes)
     yield from ((sized(1 << 30, Role.STRIDE), along(axis, 5)) for axis in axes or [0])
+    yield sized((3 << 30) // max(seed.block[0], 2), Role.STRIDE), (0, 0, 0)  # for a stride between threads
     if high_words and (wide := [each.name for each in fields if each.role is Role.STRIDE and each.size == 8]):
         apart = seed.with_numbers(dict.fromkeys(wide, _WRAP + 1_024))
         yield from ((apart, each) for each in ((0, 0, 0), *(along(axis, 1) for axis in axes)))
@@ -126,13 +126,15 @@ def _launches(build: Build, seed: Guess, high_words: bool) -> Iterator[tuple[Gue
         yield sized(1 << 34, Role.EXTENT), along(0, index // 2 + 1_000)
 
 
-def may_have_narrowed(base: Wiring, head: Wiring) -> bool:
-    """Whether the head has fewer of some kind of instruction on 64 bits."""
+def may_have_narrowed(duel: Duel) -> bool:
+    """Whether the head has fewer of some kind of instruction on 64 bits, or takes an integer in fewer bytes."""
+    base, head = duel.base.wiring, duel.head.wiring
+    sizes = {each.name: each.size for each in duel.base.roles.fields if each.is_integer}
     old, new = (
         Counter(filter(None, map(marks_of_64_bits, map(side.statement, side.operations))))
         for side in (base, head)
     )
-    return bool(old - new)
+    return bool(old - new) or any(each.size < sizes.get(each.name, 0) for each in duel.head.roles.fields)
 
 
 def _wrap(duel: Duel, guess: Guess, block: Shape) -> Wrap | None:

@@ -203,3 +203,14 @@ def test_an_unrolled_loop_that_got_another_bound_has_lost_no_guard(tmp_path, mon
     result = cuwarden.compare("old.cu", "new.cu", effort="none")
     assert "signature-changed" in {each.rule for each in result.all_findings()}
     assert result.passed
+
+
+def test_parameters_with_no_name_or_type_that_only_shrank_keep_their_places():
+    source = (
+        'extern "C" __global__ void spread(float* y, const float* x, {0} step, {0} n, {0} gap) {{'
+        " for (int i = threadIdx.x; i < n; i += 1024) y[i * gap] = x[i * step]; }}"
+    )
+    builds = (nvidia.cubin(source.format(each), "sm_80") for each in ("long long", "int"))
+    said = {each.rule: each.message for each in cuwarden.compare(*builds, effort="default").all_findings()}
+    assert "param2, param3, param4: 8 -> 4 bytes" in said["signature-changed"]
+    assert "where the base accesses" in said["index-narrowed"]
