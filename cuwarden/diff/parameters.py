@@ -72,10 +72,11 @@ def _gaps(count: int, anchors: dict[int, int]) -> dict[int, list[int]]:
     return found
 
 
-def only_resized(base: Sequence[int | None], head: Sequence[int | None]) -> bool:
-    """Of two lists of sizes: whether some went from 8 bytes to 4, or some from 4 to 8, and that is all."""
-    changed = {pair for pair in zip(base, head, strict=False) if pair[0] != pair[1]}
-    return len(base) == len(head) and changed in ({(8, 4)}, {(4, 8)})
+def _only_resized(base: Sequence[Parameter], head: Sequence[Parameter]) -> bool:
+    """Whether only sizes are known, and some went from 8 bytes to 4, or some from 4 to 8."""
+    changed = {(old.size, new.size) for old, new in zip(base, head, strict=False) if old != new}
+    is_known = any(each.name or each.type for each in (*base, *head))
+    return not is_known and len(base) == len(head) and changed in ({(8, 4)}, {(4, 8)})
 
 
 def match_parameters(base: Sequence[Parameter], head: Sequence[Parameter]) -> dict[int, int]:
@@ -84,8 +85,7 @@ def match_parameters(base: Sequence[Parameter], head: Sequence[Parameter]) -> di
     Names decide. Between the named matches, the rest pair in order by type or size, as after a rename. Where there
     are no names, a parameter that is the only one left of its type on both sides has moved.
     """
-    sizes_alone = not any(each.name or each.type for each in (*base, *head))
-    if base == head or (sizes_alone and only_resized(*([each.size for each in own] for own in (base, head)))):
+    if base == head or _only_resized(base, head):
         return {index: index for index in range(len(base))}
     positions = {each.name: index for index, each in enumerate(head) if each.name}
     found = {index: positions[each.name] for index, each in enumerate(base) if each.name in positions}

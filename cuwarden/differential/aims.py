@@ -11,7 +11,7 @@ import numpy as np
 
 from cuwarden.analysis.uses import union
 from cuwarden.differential import sizes
-from cuwarden.differential.build import Build
+from cuwarden.differential.build import Build, left_by
 from cuwarden.differential.changes import Changes
 from cuwarden.differential.variations import (
     is_data,
@@ -91,7 +91,11 @@ def _with_unset_outputs(base: Build, head: Build, seed: Guess) -> Iterator[Guess
         return {each.name for each in build.roles.fields if each.role is Role.FLOAT and each.bits & tested}
 
     for name in sorted(tested_for_zero(base) - tested_for_zero(head)):
-        yield seed.with_numbers({name: 0.0}).with_fills(dict.fromkeys(base.updated_floats, _SOME_NAN))
+        plain = base.attempt(seed.with_numbers({name: 0.0}))
+        for buffer in base.updated_floats if plain.clean else ():
+            unset = base.attempt(plain.guess.with_fills({buffer: _SOME_NAN}))
+            if not base.mismatches(unset.guess, left_by(plain), left_by(unset)):  # or it is an input too
+                yield unset.guess
 
 
 def _joint_conditions(build: Build) -> set[tuple[str, ...]]:
@@ -208,7 +212,6 @@ def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> 
         yield sizes.with_uneven_divisors(base, seed)
     yield _with_unset_outputs(base, head, seed)
     yield _with_combinations(base, head, seed)
-    yield (seed.with_numbers({each.name: -3}) for each in base.free_operands if each.is_signed)
     if len(base.wiring.sites_of(GLOBAL_ATOMICS)) > len(head.wiring.sites_of(GLOBAL_ATOMICS)):
         yield sizes.crowded(base, seed)
     yield sizes.past_wraps(base, head, seed)

@@ -36,7 +36,7 @@ from cuwarden.program import names
 from cuwarden.sanitizer.assumption import Assumption
 from cuwarden.sanitizer.guess import MARGIN, Guess
 from cuwarden.sanitizer.judging import Attempt
-from cuwarden.sanitizer.roles import Field, Role, Roles
+from cuwarden.sanitizer.roles import Role, Roles
 from cuwarden.sanitizer.search import Effort, Search
 from cuwarden.sanitizer.trial import Run
 
@@ -113,14 +113,6 @@ class Build:
             and all(graph.details[node] != LANE for node in threads)
             and all(graph.ops[each] is Op.EQUAL and graph.zero in flow.inputs[each] for each in splitting)
         )
-
-    @functools.cached_property
-    def free_operands(self) -> list[Field]:
-        """Arguments that may be anything, as a seed or a bias may. One that divides or becomes a float is a count."""
-        sites = self.subject.sites
-        counting = sites.facts.flow.nodes_of(Op.CONVERT, Op.DIVIDE, Op.REMAINDER)
-        counts = union(sites.dependence.of[each] for each in counting)
-        return [each for each in self.roles.fields if each.is_operand and not each.bits & counts]
 
     @functools.cached_property
     def updated_floats(self) -> list[str]:

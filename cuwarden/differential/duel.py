@@ -173,7 +173,7 @@ class Duel:
         self.takes_negatives = False
         self._waits = Counter[bool]()
         self._same_arithmetic = base.wiring.arithmetic == head.wiring.arithmetic
-        self._rounds = bool(base.wiring.arithmetic or head.wiring.arithmetic)
+        self._rounds = base.wiring.rounds or head.wiring.rounds
         """With no arithmetic on floats, a buffer of them holds copies or integers, whose last bits count."""
         self.added: dict[str, Setting] = {}
         self.removed: dict[str, Setting] = {}
@@ -206,7 +206,7 @@ class Duel:
         """Whether a host may make it. Negative sizes and huge floats only add coverage.
 
         An offset or a shift may be negative if the base still stores, and with `takes_negatives` any number may.
-        The base must then stay within buffers that start at its pointers. A free operand may be anything.
+        The base must then stay within buffers that start at its pointers.
         """
         build, guess = self.base, base.guess
         signed = (
@@ -217,7 +217,7 @@ class Duel:
             for each in build.roles.fields
             if each.is_integer
             for number in [build.guesser.number(each, guess)]
-            if each not in build.free_operands and not (each.is_operand and each.size == 8 and number > 0)
+            if not (each.is_operand and each.size == 8 and number > 0)
         )
         return all(0 <= each < 1 << 31 for each in integers) and not any(
             (fill.low < 0 and (target.indexes_global or target.indexes_shared) and "int" in target.dtype)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cuwarden.analysis.dividers import DIVISOR
-from cuwarden.diff.parameters import only_resized
 from cuwarden.differential.wiring import Wiring
 from cuwarden.launch.values import storage
 from cuwarden.sanitizer import signatures
@@ -84,13 +82,6 @@ def _whole_parameters(base: Signature, head: Signature) -> dict[int, int]:
     }
     in_place = all(old == new for old, new in by_name.items())
     if in_place and ours.parameters == theirs.parameters and base.declared == head.declared:
-        return {each: each for each in range(len(ours.parameters))}
-
-    kinds = (
-        [list(map(_kind, side.members(at))) for at in range(len(side.declared))] for side in (base, head)
-    )
-    sizes = ([size for _, size in each.parameters] for each in (ours, theirs))
-    if not by_name and only_resized(*sizes) and operator.eq(*kinds):
         return {each: each for each in range(len(ours.parameters))}
 
     def alike(old: int, new: int) -> bool:

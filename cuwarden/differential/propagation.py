@@ -7,9 +7,8 @@ So the launch is run again with those floats scaled, which leaves a zero or a Na
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -62,18 +61,26 @@ def _loaded_by(changes: Changes, executed: set[int]) -> Floats:
     return _floats(wiring, near.intersection(wiring.sites_of(GLOBAL_LOADS | SHARED_LOADS), executed))
 
 
-def _scale(threads: Threads, rows: list[int], dtype: str) -> None:
-    """Negates each normal number, and makes it an eighth to a quarter larger. Of two halves, it takes the lower."""
-    exponent = np.uint32(_EXPONENTS[dtype])
-    step, sign = (exponent & ~(exponent << 1)) >> 2, exponent << 1 & ~exponent
-    for row in rows[1::2] if dtype == "float64" else rows:
-        field = (old := threads.registers[row]) & exponent
-        threads.registers[row] = np.where(
-            threads.mask & (field != 0) & (field != exponent), old + step ^ sign, old
-        )
+class _Probe:
+    """Gives each normal number another value. Signs are random, so that two never cancel and no ranking survives."""
+
+    def __init__(self, loud: bool) -> None:
+        """A `loud` one makes them large, so that an epsilon shows. Otherwise they grow by an eighth to a quarter."""
+        self._loud, self._random = loud, np.random.default_rng(0)
+
+    def __call__(self, threads: Threads, rows: list[int], dtype: str) -> None:
+        """Of two halves, it takes the lower."""
+        exponent = np.uint32(_EXPONENTS[dtype])
+        unit, sign = exponent & ~(exponent << 1), exponent << 1 & ~exponent
+        large = (exponent >> 1 & exponent) + (10 if dtype == "float16" else 40) * unit  # 2 to that power
+        for row in rows[1::2] if dtype == "float64" else rows:
+            field = (old := threads.registers[row]) & exponent
+            new = old ^ field | large if self._loud else old + (unit >> 2)
+            new ^= sign * self._random.integers(2, size=len(old), dtype=np.uint32)
+            threads.registers[row] = np.where(threads.mask & (field != 0) & (field != exponent), new, old)
 
 
-def _scaling(operation: Operation, dtype: str) -> Operation:
+def _scaling(operation: Operation, dtype: str, probe: _Probe) -> Operation:
     statement = operation.statement
     assert statement is not None
     results = [row for file, row in written_by(operation) if file == "R"]
@@ -81,21 +88,21 @@ def _scaling(operation: Operation, dtype: str) -> Operation:
 
     def giving(threads: Threads) -> None:
         operation.action(threads)
-        _scale(threads, results, dtype)
+        probe(threads, results, dtype)
 
     def storing(threads: Threads) -> None:
         kept = threads.registers.copy()
-        _scale(threads, data, dtype)
+        probe(threads, data, dtype)
         operation.action(threads)
         threads.registers[:] = kept
 
     return operation._replace(action=storing if statement.opcode in PLAIN_STORES else giving)
 
 
-def _propagates(build: Build, attempt: Attempt, floats: Floats) -> bool:
+def _propagates(build: Build, attempt: Attempt, floats: Floats, probe: _Probe) -> bool:
     operations = build.subject.program.operations
     plain = {site: operations[site] for site in floats}
-    operations.update({site: _scaling(each, floats[site]) for site, each in plain.items()})
+    operations.update({site: _scaling(each, floats[site], probe) for site, each in plain.items()})
     try:
         run = build.search.run(attempt.guess, 2 * attempt.trial.sweeps + 256)
     finally:
@@ -105,12 +112,12 @@ def _propagates(build: Build, attempt: Attempt, floats: Floats) -> bool:
     return bool(stopped or left.printed != other.printed or build.mismatches(attempt.guess, left, other))
 
 
-def _is_seen(contest: Contest, side: int, floats: Floats) -> bool:
+def _is_seen(contest: Contest, side: int, floats: Floats, loud: bool) -> bool:
     build = (contest.duel.base, contest.duel.head)[side]
     attempts = ((each.base, each.head)[side] for each in contest.bouts if each.agrees)
     reaching = [each for each in attempts if each and any(map(each.trial.executed.get, floats))]
     liveliest = heapq.nlargest(_MOST_LAUNCHES, reaching, key=lambda each: left_by(each).variety)
-    return any(_propagates(build, each, floats) for each in liveliest)
+    return any(_propagates(build, each, floats, _Probe(loud)) for each in liveliest)
 
 
 def _telling(wirings: list[Wiring], floats: list[Floats]) -> list[Floats]:
@@ -122,30 +129,30 @@ def _telling(wirings: list[Wiring], floats: list[Floats]) -> list[Floats]:
     return others if any(others) else floats
 
 
-def _edits(contest: Contest) -> Iterator[list[Floats]]:
-    """Each has floats of the base and of the head, of which some must matter: the whole change, and each line of it.
-
-    An edit that only takes instructions away may well take those that had no effect.
-    """
-    wirings, ran = [each.wiring for each in contest.changes], [contest.executed(side) for side in range(2)]
-    floats = [_floats(each.wiring, each.sites & own) for each, own in zip(contest.changes, ran, strict=True)]
+def _whole_change(contest: Contest, floats: list[Floats]) -> list[Floats]:
+    """An edit that only takes instructions away may well take those that had no effect."""
     if floats[1]:
-        yield _telling(wirings, floats)
-    elif not floats[0]:
-        yield [{}, _loaded_by(contest.changes[1], ran[1])]
-    by_line = defaultdict[Hashable, Floats](dict)
-    for site, dtype in floats[1].items():
-        line = wirings[1].subject.own_line(site)
-        by_line[line and (line.file, line.line)][site] = dtype
-    if 1 < len(by_line) <= _MOST_LINES:
-        yield from (_telling(wirings, [{}, each]) for each in by_line.values())
+        return _telling([each.wiring for each in contest.changes], floats)
+    return [{}, {} if floats[0] else _loaded_by(contest.changes[1], contest.executed(1))]
+
+
+def _lines(wiring: Wiring, floats: Floats) -> list[Floats]:
+    found = defaultdict[Hashable, Floats](dict)
+    for site, dtype in floats.items():
+        line = wiring.subject.own_line(site)
+        found[line and (line.file, line.line)][site] = dtype
+    return [_telling([wiring], [each])[0] for each in found.values()] if 1 < len(found) <= _MOST_LINES else []
 
 
 def masked(contest: Contest) -> tuple[int, int] | None:
-    """A side and an instruction of it, if no float that some edit gives is seen to reach a result."""
-    rounded = any(each.ending is Ending.ROUNDED for each in contest.bouts)  # then one of them does
-    for floats in itertools.islice(_edits(contest), rounded, None):
-        sides = [side for side in (1, 0) if floats[side]]
-        if sides and not any(_is_seen(contest, side, floats[side]) for side in sides):
-            return sides[0], min(floats[sides[0]])
-    return None
+    """A side and an instruction of it, if no float of the change, or of some line of it, is seen to reach a result."""
+    floats = [
+        _floats(each.wiring, each.sites & contest.executed(side)) for side, each in enumerate(contest.changes)
+    ]
+    if not any(each.ending is Ending.ROUNDED for each in contest.bouts):  # which shows that one does
+        whole = _whole_change(contest, floats)
+        sides = [side for side in (1, 0) if whole[side]]
+        if sides and not any(_is_seen(contest, side, whole[side], loud=False) for side in sides):
+            return sides[0], min(whole[sides[0]])
+    lines = _lines(contest.changes[1].wiring, floats[1])
+    return next(((1, min(each)) for each in lines if not _is_seen(contest, 1, each, loud=True)), None)

@@ -80,6 +80,20 @@ def past_wraps(base: Build, head: Build, seed: Guess) -> Iterator[Guess]:
             yield from (replace(seed, patience=PATIENCE).with_numbers({name: size}) for name in sizes)
 
 
+def _converted(build: Build) -> int:
+    sites = build.subject.sites
+    return union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.CONVERT))
+
+
+def _with_long_operands(build: Build, seed: Guess) -> Guess:
+    """A 64-bit seed or mask needs its high word. One that becomes a float is more likely a count."""
+    counts = _converted(build)
+    long = (
+        each for each in build.roles.fields if each.is_operand and each.size == 8 and not each.bits & counts
+    )
+    return with_random(seed, long, 63)
+
+
 def larger(build: Build, seed: Guess) -> Iterator[Guess]:
     """With more warps in a reduction, more blocks along each axis, wider numbers, and whole tiles."""
     roles, wiring = build.roles, build.wiring
@@ -87,7 +101,7 @@ def larger(build: Build, seed: Guess) -> Iterator[Guess]:
         yield replace(seed, block=max(blocks, key=math.prod))
     yield from _wider(build, seed, _MANY_BLOCKS)
     yield with_indices(build, seed, _FAR_INDICES)
-    yield with_random(seed, (each for each in build.free_operands if each.size == 8), 63)
+    yield _with_long_operands(build, seed)
     for each in roles.fields:
         if each.role in (Role.EXTENT, Role.COUNT) and each.size > 1:
             yield seed.with_numbers({each.name: _WHOLE_TILES})
@@ -95,10 +109,9 @@ def larger(build: Build, seed: Guess) -> Iterator[Guess]:
 
 def with_uneven_divisors(build: Build, seed: Guess) -> Iterator[Guess]:
     """With which `(int) (i * (1.f / n))` falls short of `i / n`."""
-    sites = build.subject.sites
-    converted = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.CONVERT))
+    fields = build.roles.integers(_converted(build))
     for size in _UNEVEN:
-        yield from (seed.with_numbers({each.name: size}) for each in build.roles.integers(converted))
+        yield from (seed.with_numbers({each.name: size}) for each in fields)
 
 
 def crowded(build: Build, seed: Guess) -> Iterator[Guess]:

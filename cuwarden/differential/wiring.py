@@ -14,6 +14,7 @@ from cuwarden.emulator.semantics import Operation
 from cuwarden.isa.abi import USER_BANK
 from cuwarden.isa.model import Address, Constant, Statement
 from cuwarden.isa.sass_groups import (
+    GLOBAL_ATOMICS,
     GLOBAL_STORES,
     SHARED_LOADS,
     SHARED_STORES,
@@ -157,6 +158,11 @@ class Wiring:
         """The mnemonics of the instructions that give floats."""
         own = map(self.statement, self.operations.keys() - self.dividing)
         return Counter(each.mnemonic for each in own if float_result(each))
+
+    @property
+    def rounds(self) -> bool:
+        atomics = map(self.statement, self.sites_of(GLOBAL_ATOMICS))
+        return bool(self.arithmetic) or any(map(float_formats, atomics))
 
     @functools.cached_property
     def dividing(self) -> frozenset[int]:

@@ -425,6 +425,13 @@ EDITS = {
     "fewer_alternatives": Edit("if (i < n [[or m > 7|]]) y[i] = a;", quiet="guard-removed"),
     "all_alternatives": Edit("if (i < n) [[if (q[i] or m > 7)|]] y[i] = x[i + 1];", "guard-removed"),
     "part_of_an_alternative": Edit("if (m > 7 or (i > 2 [[&& i < n|]])) y[i] = a;", "guard-removed"),
+    "alternative_inverted": Edit("if ([[m or i < n|!m]]) y[i] = x[i];", "guard-removed"),
+    "empty_range": Edit(
+        "y[T + 32] = *(float*)q; [[if (x == (float*)q) return;|]] y[T] = x[T];", "guard-removed"
+    ),
+    "alignment": Edit(
+        "[[if ((size_t)x == ((size_t)x & ~15ull))|]] ((float4*)y)[i] = ((float4*)x)[i];", "guard-removed"
+    ),
     "in_place_apart": Edit(
         "[[if (y == x) ROLLED for (; i < n; i += m) y[i] = sqrtf(x[i]); else|]]"
         " ROLLED for (; i < n; i += m) y[i] += sqrtf(x[i]);",

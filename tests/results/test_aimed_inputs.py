@@ -49,7 +49,6 @@ BUGS = {
     "index_not_clamped": "EACH y[i] = x[«max(p[i], 0)¦p[i]»];",
     "index_from_the_end": "int k = p[T]; «if (k < 0) k += n;¦» y[T] = x[k];",
     "index_by_reciprocal": "y[T] = x[«T / n¦(int)(T * (1.f / n))»];",
-    "negative_bias": "((int*)y)[T] = p[T] + («n / 4¦n >> 2»);",
     "last_bit_of_a_word": "EACH ((int*)y)[i] = (p[i] | 0x3f000000) + «1¦2»;",
     "byte_of_block": "y[blockIdx.x * blockDim.x + T] = x[«¦(unsigned char)» blockIdx.x];",
     "short_position": "EACH y[i] = x[«¦(unsigned short)» i];",
@@ -72,6 +71,13 @@ REFACTORS = {
     "own_square": "EACH y[i] = «powf(x[i], 2.f)¦x[i] * x[i]»;",
     "index_by_shift": "EACH y[i] = x[«p[i] / 4¦p[i] >> 2»];",
     "unsigned_count": "y[T] = x[T] * «n¦(unsigned)n»;",
+    "half_by_shift": "((int*)y)[T] = p[T] + («n / 2¦n >> 1»);",
+    "atomics_in_reverse": "for (int j = «0; j < 9; j++¦8; j >= 0; j--») atomicAdd(y + T, x[T * 9 + j]);",
+    "epsilon_regrouped": "float a = z[0], e = «1e-12f * a * a¦1e-12f * (a * a)»;\n"
+    "float v = «x[T] * x[T] + z[T] * z[T] + 1¦1 + z[T] * z[T] + x[T] * x[T]»;\ny[T] = rsqrtf(v + e);",
+    "only_the_nearest": "float best = 1e30f; int k = 0; for (int j = 0; j < n; j++) {\n"
+    "float d = «x[T] - z[j]¦z[j] - x[T]»;\nd = «d * d¦fabsf(d) * fabsf(d)»;\n"
+    "if (d < best) best = d, k = j; } y[T] = k;",
     "only_its_sign": "EACH y[i] = x[i] * «4¦8» > 0;",
     "implied_by_its_neighbour": "if («T < 512 &&¦» T + 512 < blockDim.x) y[T] = x[T]; y[1024 + T] = z[T];",
     "branch_to_select": "EACH «if (p[i] & 1) y[i] = x[i]; else y[i] = z[i];"
@@ -174,6 +180,11 @@ __global__ void two_conditions(float* y, const float* x, int depth, int width, i
   if (depth != 1 || rank != 0 «|| !open¦»)
     for (int j = 0; j < depth; j++) v = v * x[j * width + T] + 1;
   y[T] = v;
+}
+__global__ void decay_always(float* g, float* w, float decay) {
+  float d = g[T], old = w[T];
+  «if (decay != 0)¦» d += decay * old;
+  g[T] = d, w[T] = old - d;
 }
 __global__ void float_counter(float* y, const float* x, int n) {
   «double count = 0;¦»
@@ -279,8 +290,9 @@ def test_a_changed_value_that_no_launch_selects_is_untested(kernels):
     assert (results.outcome, results.reason.endswith("came out the same way")) == ("untested", True)
 
 
-def test_a_count_that_may_no_longer_be_negative_is_named(kernels):
-    assert kernels["unsigned_count"].results.reason.endswith(" is negative")
+@pytest.mark.parametrize("name", ["unsigned_count", "half_by_shift"])
+def test_a_count_that_may_no_longer_be_negative_is_named(kernels, name):
+    assert kernels[name].results.reason.endswith(" is negative")
 
 
 def test_a_float_that_only_counts_is_no_sum(kernels):
@@ -293,7 +305,7 @@ def test_indices_into_an_array_among_the_parameters_are_the_hosts_to_keep_in_ran
     assert any("within the array among its parameters" in str(each) for each in kernel.preconditions)
 
 
-@pytest.mark.parametrize("name", [*REFACTORS, "within_bounds"])
+@pytest.mark.parametrize("name", [*REFACTORS, "within_bounds", "decay_always"])
 def test_a_refactor_is_not_accused(kernels, name):
     assert kernels[name].results.outcome.holds, kernels[name].results.reason
     assert not [each for each in kernels[name].findings if each.severity == "error"]

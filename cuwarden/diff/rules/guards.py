@@ -14,6 +14,7 @@ from cuwarden.cfg.walks import reachable
 from cuwarden.diff.change import CodeChange
 from cuwarden.diff.edits import sketches
 from cuwarden.diff.edits.guards import Tested
+from cuwarden.diff.edits.side import Side
 from cuwarden.diff.rules.harmless_guards import conditions_of, is_harmless, is_uniform
 from cuwarden.findings import observations as seen
 from cuwarden.findings.expressions import Condition
@@ -80,6 +81,13 @@ def _may_be_alike(graph: Graph, one: int, other: int) -> bool:
     return len(ops) == 1 or not ops <= COMPARISONS
 
 
+def _is_on_remainder(side: Side, test: int) -> bool:
+    """As `(trips & 3) == 0` is, which unrolling adds beside a loop's own bound."""
+    return side.graph.ops[test] is Op.EQUAL and any(
+        side.graph.ops[each] is Op.AND for each in side.inputs[test]
+    )
+
+
 def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) -> Iterator[Loss]:
     """A test that guards every access of a kind, where the head has such an access that nothing like it guards.
 
@@ -90,11 +98,10 @@ def _lost_by_kind(change: CodeChange, ours: list[Event], theirs: list[Event]) ->
     guarded = {
         before.samples(before.of_event(event) & ~excused): event for event in reversed(_distinct(ours))
     }
-    # A loop's bound stands for its sources, and not the test for a remainder that unrolling adds.
     tests = ((node, event) for nodes, event in guarded.items() for node in nodes)
-    candidates = {
+    candidates = {  # the last of each wins
         base.origins[each[0]]: each
-        for each in sorted(tests, key=lambda each: base.graph.ops[each[0]] is Op.LESS)
+        for each in sorted(tests, key=lambda each: not _is_on_remainder(base, each[0]))
     }
     # In the remainder of an unrolled loop, a test also depends on the trip count.
     always = {

@@ -57,13 +57,20 @@ def _retired(change: CodeChange, test: int) -> bool:
     return bool(tables) and all(map(has_left, tables))
 
 
-def _asks_if_in_place(change: CodeChange, test: int) -> bool:
-    """`out == in` chooses between two ways to do the work, and keeps no thread within bounds."""
-    base = change.base
-    pointers = {kind.pointers for kind in base.accesses if kind.pointers}
-    return base.graph.ops[test] is Op.EQUAL and all(
-        base.origins[each] in pointers and not base.looping[each] for each in base.inputs[test]
+def _chooses_in_place(change: CodeChange, test: int) -> bool:
+    """Whether `out == in` chooses between two ways to do the work, which both write."""
+    base, graph = change.base, change.base.graph
+    pointers = {kind.pointers for kind in base.accesses}
+    operands = [base.inputs[each][0] if graph.ops[each] is Op.WINDOW else each for each in base.inputs[test]]
+    if graph.ops[test] is not Op.EQUAL or not all(
+        graph.ops[each] is Op.PARAMETER and base.origins[each] in pointers for each in operands
+    ):
+        return False
+    before = change.guards[0]
+    writes = (
+        each for each in base.events_of(Op.STORE, Op.ATOMIC) if before.of_event(each) & before.parts(test)
     )
+    return len({(test, True) in base.control.required(each) for each in writes}) == 2
 
 
 def conditions_of(side: Side, event: Event) -> list[Literal]:
@@ -74,17 +81,24 @@ def conditions_of(side: Side, event: Event) -> list[Literal]:
     return [(event.guard, True), *((conditions[chooser][0], taken) for chooser, taken in choices)]
 
 
+def _needs(side: Side, event: Event) -> list[dict[int, bool]]:
+    """What an event waits for, each as the tests of which one will do: by fingerprint, with how it must come out."""
+    literals, graph = side.control.literals, side.graph
+    needed = (each for condition in conditions_of(side, event) for each in literals(*condition))
+    return [
+        {side.exact[each]: not own for each, own in literals(node, True)}
+        if graph.ops[node] is Op.AND
+        else {side.exact[node]: holds}
+        for node, holds in needed
+    ]
+
+
 def _was_an_alternative(change: CodeChange, test: int, old: Event, new: Event) -> bool:
     """Whether `a || test` became `a`, which lets fewer threads through."""
-    base, (before, after) = change.base, change.guards
-    bit, kept = before.parts(test), after.of_event(new)
-    needed = (each for condition in conditions_of(base, old) for each in base.control.literals(*condition))
-    deciding = [node for node, _ in needed if before.parts(node) & bit]
+    lost, after = change.base.exact[test], _needs(change.head, new)
+    deciding = [each for each in _needs(change.base, old) if lost in each]
     return bool(deciding) and all(
-        base.graph.ops[node] is Op.AND
-        and any(each == test for each, _ in base.control.literals(node, True))
-        and not before.parts(node) & ~bit & ~kept
-        for node in deciding
+        {other: holds for other, holds in each.items() if other != lost} in after for each in deciding
     )
 
 
@@ -94,6 +108,6 @@ def is_harmless(change: CodeChange, test: int, old: Event, new: Event) -> bool:
         _compilers_choice(change, test, old, new)
         or _is_within_reach(change, test, old)
         or _retired(change, test)
-        or _asks_if_in_place(change, test)
+        or _chooses_in_place(change, test)
         or _was_an_alternative(change, test, old, new)
     )
