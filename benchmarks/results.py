@@ -124,7 +124,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=["build", "12", "O1", "mutants"])
     parser.add_argument("--kernels", type=int, default=500)
     parser.add_argument("--mutants", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=16, help="the engine was tuned on seeds 1 to 14")
+    parser.add_argument("--seed", type=int, default=17, help="the engine was tuned on seeds 1 to 14")
     options = parser.parse_args()
     built = builds(options.kernels, options.seed)
     if options.what == "mutants":

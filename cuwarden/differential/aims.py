@@ -22,6 +22,7 @@ from cuwarden.differential.variations import (
 from cuwarden.ir.graph import signed
 from cuwarden.ir.ops import Op
 from cuwarden.isa.sass_groups import GLOBAL_ATOMICS, TO_WHOLE_NUMBERS
+from cuwarden.launch.values import storage
 from cuwarden.sanitizer.guess import Fill, Guess
 from cuwarden.sanitizer.roles import Role
 
@@ -30,6 +31,7 @@ _SOME_NAN = Fill("random", -1.0, 1.0, among=(math.nan,))
 _SHIFT = 16
 """For an argument that is added to an index, as a length is to one that counts from the end."""
 _JOINED = (2, 3)
+_HALF_VECTOR = 8  # bytes
 _RAMP = 2.0**-10
 _WIDE = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 """The types that hold a long run of rising or falling numbers."""
@@ -96,6 +98,18 @@ def _with_unset_outputs(base: Build, head: Build, seed: Guess) -> Iterator[Guess
             unset = base.attempt(plain.guess.with_fills({buffer: _SOME_NAN}))
             if not base.mismatches(unset.guess, left_by(plain), left_by(unset)):  # or it is an input too
                 yield unset.guess
+
+
+def _with_odd_pointers(build: Build, seed: Guess) -> Iterator[Guess]:
+    """Each pointer whose low bits are looked at, in turn half a vector and one element past an aligned address."""
+    sites = build.subject.sites
+    masks = (each for each in sites.facts.flow.by_op[Op.AND] if sites.graph.bits(each) > 1)
+    masked = union(sites.dependence.of[each] for each in masks)
+    tested = [each.name for each in build.roles.fields if each.role is Role.POINTER and each.bits & masked]
+    yield from (seed.with_numbers({name: _HALF_VECTOR}) for name in tested)
+    yield from (
+        seed.with_numbers({name: storage(build.roles.targets[name].dtype).itemsize}) for name in tested
+    )
 
 
 def _joint_conditions(build: Build) -> set[tuple[str, ...]]:
@@ -211,6 +225,7 @@ def aimed(base: Build, head: Build, changes: Sequence[Changes], seed: Guess) -> 
         yield _with_halves(base, seed)
         yield sizes.with_uneven_divisors(base, seed)
     yield _with_unset_outputs(base, head, seed)
+    yield _with_odd_pointers(base, seed)
     yield _with_combinations(base, head, seed)
     if len(base.wiring.sites_of(GLOBAL_ATOMICS)) > len(head.wiring.sites_of(GLOBAL_ATOMICS)):
         yield sizes.crowded(base, seed)

@@ -24,7 +24,6 @@ from cuwarden.ir.ops import LANE, THREAD_AXES, Op
 from cuwarden.isa.abi import driver_words
 from cuwarden.isa.sass_groups import (
     BARRIERS,
-    COMPARISONS,
     GLOBAL_ATOMICS,
     SHARED_ACCESSES,
     SHUFFLES,
@@ -235,7 +234,7 @@ class Build:
 
             return watched
 
-        for site in (*self.wiring.sites_of(COMPARISONS), *self._divisions):
+        for site in (*self.wiring.tests, *self._divisions):
             operation = self.wiring.operations[site]
             for file, row in list(written_by(operation))[:1]:
                 action = watching(site, operation.action, file, row)

@@ -159,7 +159,7 @@ class Changes:
         selects = self.sites.intersection(wiring.sites_of(SELECTS)) if self.is_patch else ()
         producers = {each for site in selects for _, each in wiring.inputs[site]}
         own = {site for site, value in self.thresholds.items() if not _is_librarys(wiring, site, value)}
-        return own | producers.intersection(wiring.sites_of(COMPARISONS))
+        return own | producers.intersection(wiring.tests)
 
     def _copy_key(self, site: int) -> Hashable:
         line = self.wiring.subject.source(site)
@@ -232,7 +232,7 @@ def changes_between(
             if site in changed[side] and _is_threshold(value) and max(own[value], 1) > known[value]
         }
         sites = frozenset((patched or changed)[side])
-        tests = (sites | changed[side]).intersection(wirings[side].sites_of(COMPARISONS))
+        tests = (sites | changed[side]).intersection(wirings[side].tests)
         ours, theirs = wirings[side], wirings[1 - side]
         clamps = sorted(filter(_is_threshold, _clamped_to(ours) - _clamped_to(theirs)))
         non_finite = sorted(looked_for[side] - looked_for[1 - side], key=str)

@@ -14,6 +14,8 @@ from cuwarden.emulator.semantics import Operation
 from cuwarden.isa.abi import USER_BANK
 from cuwarden.isa.model import Address, Constant, Statement
 from cuwarden.isa.sass_groups import (
+    BIT_TESTS,
+    COMPARISONS,
     GLOBAL_ATOMICS,
     GLOBAL_STORES,
     SHARED_LOADS,
@@ -158,6 +160,15 @@ class Wiring:
         """The mnemonics of the instructions that give floats."""
         own = map(self.statement, self.operations.keys() - self.dividing)
         return Counter(each.mnemonic for each in own if float_result(each))
+
+    @functools.cached_property
+    def tests(self) -> list[int]:
+        """The comparisons, and the tests of bits such as `flags & 4` and `(size_t) p % 16`."""
+        masking = self.sites_of(BIT_TESTS)
+        on_bits = (
+            site for site in masking if any(file == "P" for file, _ in written_by(self.operations[site]))
+        )
+        return sorted((*self.sites_of(COMPARISONS), *on_bits))
 
     @property
     def rounds(self) -> bool:

@@ -18,6 +18,8 @@ TENSOR_PRODUCTS = frozenset(("HMMA", "HGMMA", "DMMA", "IMMA", "IGMMA"))
 BARRIERS = frozenset(("BAR",))
 ORDERING = BARRIERS | {"MEMBAR", "DEPBAR"}
 COMPARISONS = frozenset(("ISETP", "UISETP", "FSETP", "DSETP", "HSETP2", "FSET"))
+BIT_TESTS = frozenset(("LOP3", "ULOP3"))
+"""With a predicate among their results, they compare a masked value with zero."""
 SHUFFLES = frozenset(("SHFL",))
 FROM_OTHER_THREADS = SHUFFLES | {"LDS", "LDSM", "LDL", "REDUX", "VOTE", "HMMA", "IMMA"}
 """Their results do not follow from the thread's own registers and global memory. A spill counts too."""

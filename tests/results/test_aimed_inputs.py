@@ -186,6 +186,9 @@ __global__ void decay_always(float* g, float* w, float decay) {
   «if (decay != 0)¦» d += decay * old;
   g[T] = d, w[T] = old - d;
 }
+__global__ void lost_bits(float* y, const int* p) {
+  «if (p[T] * p[T + 1] + 0x5bd1e995 & 0x7fffffff)¦» y[T] = p[T];
+}
 __global__ void float_counter(float* y, const float* x, int n) {
   «double count = 0;¦»
   for (int j = 0; j < n; j++ «, count += 1¦») y[j * blockDim.x + T] = x[T] * (float)«count¦(2 * j)»;
@@ -321,3 +324,22 @@ def test_a_refactor_is_not_accused(kernels, name):
 )
 def test_the_message_says_what_the_data_were(kernels, name, words):
     assert any(words in each.message for each in kernels[name].findings)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_120"])
+@pytest.mark.parametrize("test", ["(size_t)x % 16", "(size_t)x % 8 || (size_t)y % 16"])
+def test_a_weaker_test_of_alignment_is_tried_on_each_pointer(arch, test):
+    source = (
+        "__global__ void copy(float* y, const float* x) {{ int i = threadIdx.x;"
+        " if ({}) for (int j = 0; j < 4; j++) y[4 * i + j] = x[4 * i + j];"
+        " else ((float4*)y)[i] = ((float4*)x)[i]; }}"
+    )
+    builds = (nvidia.cubin(source.format(each), arch) for each in ("(size_t)x % 16 || (size_t)y % 16", test))
+    (kernel,) = cuwarden.compare(*builds, effort="default").kernels
+    assert (kernel.results.outcome, "multiple of 16" in kernel.results.reason) == ("different", True)
+
+
+def test_a_lost_test_of_bits_that_never_failed_stays_an_error(kernels):
+    assert "guard-removed" in {
+        each.rule for each in kernels["lost_bits"].findings if each.severity == "error"
+    }
