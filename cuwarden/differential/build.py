@@ -255,6 +255,14 @@ class Build:
         fields = (each for each in self.roles.fields if each.role is not Role.POINTER)
         return {each.name: self.guesser.number(each, guess) for each in fields}
 
+    def misses_an_array(self, attempt: Attempt) -> bool:
+        """Whether it indexes one in registers out of range. It then takes whatever a register held."""
+        outcomes = observed(attempt).outcomes
+        return any(
+            all((site, False) in outcomes and (site, True) not in outcomes for site in ladder)
+            for ladder in self.wiring.ladders
+        )
+
     def has_empty_size(self, guess: Guess) -> bool:
         return not all(
             self.guesser.number(each, guess) for each in self.roles.fields if each.role is Role.EXTENT

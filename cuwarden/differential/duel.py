@@ -202,6 +202,12 @@ class Duel:
             for name, old in self.base.numbers(ours).items()
         )
 
+    def rests_on_undefined(self, bout: Bout) -> bool:
+        sides = (self.base, bout.base), (self.head, bout.head)
+        return bout.shows_unset_registers or any(
+            each and build.misses_an_array(each) for build, each in sides
+        )
+
     def _is_likely(self, base: Attempt) -> bool:
         """Whether a host may make it. Negative sizes and huge floats only add coverage.
 

@@ -165,7 +165,7 @@ def _outcome(contest: Contest, terms: Terms, errors: list[Sighting]) -> tuple[Ag
             f"no values of the added arguments make the builds always agree; {said}",
             [],
         )
-    if accusation and terms.recompiled and accusation.shows_unset_registers and not errors:
+    if accusation and terms.recompiled and duel.rests_on_undefined(accusation) and not errors:
         return Agreement.UNTESTED, "the builds differ where the source leaves a value undefined", []
     # Another compiler may order accesses differently, and nothing in the source says which order is right.
     if accusation and terms.recompiled and accusation.has_unordered_accesses and not errors:

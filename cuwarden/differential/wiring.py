@@ -21,6 +21,7 @@ from cuwarden.isa.sass_groups import (
     SHARED_LOADS,
     SHARED_STORES,
     TENSOR_PRODUCTS,
+    equals,
     float_formats,
     float_operand,
     float_result,
@@ -169,6 +170,20 @@ class Wiring:
             site for site in masking if any(file == "P" for file, _ in written_by(self.operations[site]))
         )
         return sorted((*self.sites_of(COMPARISONS), *on_bits))
+
+    @functools.cached_property
+    def ladders(self) -> list[list[int]]:
+        """Tests of one value for 0, 4, 8 and so on, by which `ptxas` indexes an array that it keeps in registers."""
+        by_value = defaultdict[int, dict[int, int]](dict)
+        for site in self.tests:
+            if (constant := equals(self.statement(site))) is not None and self.inputs[site]:
+                by_value[self.inputs[site][0][1]][constant] = site
+        return [
+            list(own.values())
+            for own in by_value.values()
+            if len(own) > 1
+            and any(sorted(own) == list(range(0, size * len(own), size)) for size in (2, 4, 8))
+        ]
 
     @property
     def rounds(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from cuwarden.isa.model import Operand, Register, Statement
+from cuwarden.isa.model import Immediate, Operand, Register, Statement
 
 GLOBAL_LOADS = frozenset(("LDG", "LD", "LDGSTS", "UBLKCP"))
 GLOBAL_ATOMICS = frozenset(("ATOM", "ATOMG", "RED", "REDG"))
@@ -143,6 +143,14 @@ def operations(statement: Statement) -> int:
 def compared(statement: Statement) -> tuple[Operand, ...]:
     """The operands of one of `COMPARISONS` that follow what it writes: a register, or two predicates."""
     return statement.operands[1 if statement.opcode == "FSET" else 2 :]
+
+
+def equals(statement: Statement) -> int | None:
+    """The constant that it tests an integer for equality with."""
+    if statement.opcode not in INTEGER_COMPARISONS or "EQ" not in statement.modifiers:
+        return None
+    right = compared(statement)[1]
+    return int(right.value) if isinstance(right, Immediate) else 0 if str(right) in ("RZ", "URZ") else None
 
 
 def joined_with(statement: Statement) -> tuple[int, bool] | None:

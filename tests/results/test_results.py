@@ -315,11 +315,22 @@ def test_the_command_runs_kernels_unless_configured_not_to(config, outcome, tmp_
     assert f'"outcome": "{outcome}"' in done.stdout
 
 
-def test_a_value_that_the_source_leaves_undefined_accuses_no_compiler():
-    source = """__global__ void tail(float* out, const float* x, int first, int n) {
-      float kept[4] = {x[0] + 1, x[1] + 2, x[2] + 3, x[3] + 4};
-      for (int i = 0; i < n; ++i) out[threadIdx.x * n + i] = kept[i - first];
-    }"""
+@pytest.mark.parametrize(
+    "source",
+    [
+        """__global__ void tail(float* out, const float* x, int first, int n) {
+          float kept[4] = {x[0] + 1, x[1] + 2, x[2] + 3, x[3] + 4};
+          for (int i = 0; i < n; ++i) out[threadIdx.x * n + i] = kept[i - first];
+        }""",
+        """__global__ void swap(float* out, const float* x, int a, int b, int c) {
+          const float* from = x + 4 * threadIdx.x;
+          float pixel[3] = {from[0], from[1], from[2]};
+          out += 3 * threadIdx.x, out[0] = pixel[a], out[1] = pixel[b], out[2] = pixel[c];
+        }""",
+    ],
+    ids=["unset register", "stale register"],
+)
+def test_a_value_that_the_source_leaves_undefined_accuses_no_compiler(source):
     sides = (nvidia.cubin(source, "sm_80", "-Xptxas", level) for level in ("-O1", "-O3"))
     (kernel,) = cuwarden.compare(*sides, effort="default").kernels
     assert (kernel.results.outcome, "undefined" in kernel.results.reason) == ("untested", True)
