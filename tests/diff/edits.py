@@ -435,7 +435,7 @@ EDITS = {
     "in_place_apart": Edit(
         "[[if (y == x) ROLLED for (; i < n; i += m) y[i] = sqrtf(x[i]); else|]]"
         " ROLLED for (; i < n; i += m) y[i] += sqrtf(x[i]);",
-        quiet="guard-removed",
+        "guard-removed",
     ),
     "pointer_chosen_by_words": Edit(
         "auto start = (const float4*)x"

@@ -57,22 +57,6 @@ def _retired(change: CodeChange, test: int) -> bool:
     return bool(tables) and all(map(has_left, tables))
 
 
-def _chooses_in_place(change: CodeChange, test: int) -> bool:
-    """Whether `out == in` chooses between two ways to do the work, which both write."""
-    base, graph = change.base, change.base.graph
-    pointers = {kind.pointers for kind in base.accesses}
-    operands = [base.inputs[each][0] if graph.ops[each] is Op.WINDOW else each for each in base.inputs[test]]
-    if graph.ops[test] is not Op.EQUAL or not all(
-        graph.ops[each] is Op.PARAMETER and base.origins[each] in pointers for each in operands
-    ):
-        return False
-    before = change.guards[0]
-    writes = (
-        each for each in base.events_of(Op.STORE, Op.ATOMIC) if before.of_event(each) & before.parts(test)
-    )
-    return len({(test, True) in base.control.required(each) for each in writes}) == 2
-
-
 def conditions_of(side: Side, event: Event) -> list[Literal]:
     """Its guard, and all the branches that have a say in whether it happens."""
     controls, conditions = side.control.choices, side.kernel.conditions
@@ -108,6 +92,5 @@ def is_harmless(change: CodeChange, test: int, old: Event, new: Event) -> bool:
         _compilers_choice(change, test, old, new)
         or _is_within_reach(change, test, old)
         or _retired(change, test)
-        or _chooses_in_place(change, test)
         or _was_an_alternative(change, test, old, new)
     )
