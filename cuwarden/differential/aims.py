@@ -199,8 +199,7 @@ def _sorted_data(build: Build, seed: Guess) -> Iterator[Guess]:
 
 def _with_packed_keys(build: Build, seed: Guess) -> Iterator[Guess]:
     """For a table whose entries are shifted or scaled down to an index, as sort keys are. Small ones all give 0."""
-    sites = build.subject.sites
-    cut = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.SHIFT_RIGHT, Op.CONVERT))
+    cut = build.subject.sites.inputs_to(Op.SHIFT_RIGHT, Op.CONVERT)
     tables = [
         each
         for each in build.roles.targets.values()

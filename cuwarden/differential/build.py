@@ -181,9 +181,7 @@ class Build:
 
     def tests_only_its_block(self, site: int) -> bool:
         """Whether a comparison is joined to another, and only a thread's place and the block's size decide both."""
-        sites = self.subject.sites
-        dependence = sites.dependence
-        inputs = union(dependence.of[each] for each in sites.comparisons(site))
+        dependence, inputs = self.subject.sites.dependence, self.subject.sites.test_inputs(site)
         return bool(self._joined(site) and inputs) and not inputs & ~(
             dependence.threads | dependence.block_sizes
         )

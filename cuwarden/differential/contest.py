@@ -309,7 +309,7 @@ class Contest:
         """Whether the size of the block decides a changed test, or a changed guard that let no thread through."""
         for side, changes in enumerate(self.changes):
             sites = changes.wiring.subject.sites
-            tested = (sites.dependence.of[each] for test in changes.tests for each in sites.comparisons(test))
+            tested = map(sites.test_inputs, changes.tests)
             guarding = map(sites.guard_inputs, changes.missed(self.executed(side)))
             if union((*tested, *guarding)) & sites.dependence.block_sizes:
                 return True
@@ -380,7 +380,7 @@ class Contest:
         """
         base, changes = self.duel.base, self.changes[0]
         sites, tests = base.subject.sites, changes.tests if changes.is_patch else ()
-        read = union(sites.dependence.of[each] for test in tests for each in sites.comparisons(test))
+        read = union(map(sites.test_inputs, tests))
         fields = (*base.roles.integers(read), *(each for each in base.roles.fields if each.is_operand))
         for field in itertools.islice((each for each in fields if each.is_signed), _MOST_PROBES):
             yield field.name, replace(seed, margins={}).with_numbers({field.name: -1})

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build
 from cuwarden.differential.variations import (
     usual_blocks,
@@ -80,14 +79,9 @@ def past_wraps(base: Build, head: Build, seed: Guess) -> Iterator[Guess]:
             yield from (replace(seed, patience=PATIENCE).with_numbers({name: size}) for name in sizes)
 
 
-def _converted(build: Build) -> int:
-    sites = build.subject.sites
-    return union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.CONVERT))
-
-
 def _with_long_operands(build: Build, seed: Guess) -> Guess:
     """A 64-bit seed or mask needs its high word. One that becomes a float is more likely a count."""
-    counts = _converted(build)
+    counts = build.subject.sites.inputs_to(Op.CONVERT)
     long = (
         each for each in build.roles.fields if each.is_operand and each.size == 8 and not each.bits & counts
     )
@@ -109,7 +103,7 @@ def larger(build: Build, seed: Guess) -> Iterator[Guess]:
 
 def with_uneven_divisors(build: Build, seed: Guess) -> Iterator[Guess]:
     """With which `(int) (i * (1.f / n))` falls short of `i / n`."""
-    fields = build.roles.integers(_converted(build))
+    fields = build.roles.integers(build.subject.sites.inputs_to(Op.CONVERT))
     for size in _UNEVEN:
         yield from (seed.with_numbers({each.name: size}) for each in fields)
 

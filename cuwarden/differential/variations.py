@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from cuwarden.analysis.uses import union
 from cuwarden.differential.build import Build
 from cuwarden.emulator.memory import LANES
 from cuwarden.ir.ops import Op
@@ -70,8 +69,7 @@ def with_indices(build: Build, guess: Guess, unordered: Fill = _SPACED) -> Guess
 
     A table that is compared with anything may hold the starts of rows, or be sorted, so it stays in order.
     """
-    sites, fills = build.subject.sites, {}
-    tested = union(sites.dependence.of[each] for each in sites.facts.flow.nodes_of(Op.LESS, Op.EQUAL))
+    tested, fills = build.subject.sites.inputs_to(Op.LESS, Op.EQUAL), {}
     for name, target in build.roles.targets.items():
         if build.guesser.fill(name, guess) == Fill("arange"):
             fills[name] = _SPACED if target.loaded & tested else unordered

@@ -229,8 +229,7 @@ class Moves:
     def across(self, attempt: Attempt, test: int) -> Iterator[Guess]:
         """Launches in which a comparison that was made is a tie, or comes out either way."""
         yield from self.steering.across(attempt, test)
-        inputs = union(self._sites.dependence.of[each] for each in self._sites.comparisons(test))
-        yield from self._keyed(attempt.guess, inputs)
+        yield from self._keyed(attempt.guess, self._sites.test_inputs(test))
 
     def _keyed(self, guess: Guess, value: int) -> Iterator[Guess]:
         """A launch in which the data that a value depends on often equal the arguments that it depends on."""

@@ -82,6 +82,13 @@ class Sites:
                 return results[own.index(site)]
         return ()
 
+    def inputs_to(self, *ops: Op) -> int:
+        """Of all operations of some kinds."""
+        return union(self.dependence.of[each] for each in self.facts.flow.nodes_of(*ops))
+
+    def test_inputs(self, site: int) -> int:
+        return union(self.dependence.of[each] for each in self.comparisons(site))
+
     def guard_inputs(self, site: int) -> int:
         return self._inputs(self.guards[site]) if site in self.guards else 0
 
